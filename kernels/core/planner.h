@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "kernels/core/error.h"
+#include "kernels/core/operator.h"
+#include "kernels/core/signature.h"
+
+namespace outboard {
+
+enum class Backend : uint8_t { kReference, kCpu, kCuda };
+
+// What an operator's kernels expect of their buffers.
+struct Requirements {
+  std::array<std::optional<TensorSpec>, kMaxTensors> inputs, outputs;
+  int64_t workspace_bytes = 0;
+  std::string_view kernel = "general";  // Names the kind of kernel chosen.
+};
+
+// The position of `name` in `names`. Throws an Error about `field` that lists them.
+int IndexOf(std::string_view field, std::string_view name, std::span<const std::string_view> names);
+
+// Gives MakePlan its arguments and takes its requirements. Every method throws an Error that
+// names a missing or mistyped argument.
+class Planner {
+ public:
+  // Validates the signature's names and specs. Both arguments must outlive the planner.
+  Planner(const Operator& op, const Signature& signature, Backend backend);
+
+  Backend backend() const { return backend_; }
+
+  bool Has(int input) const;
+  const TensorSpec& Input(int input) const;
+  // The input, which must have the shape and type of `like`.
+  const TensorSpec& InputLike(int input, const TensorSpec& like) const;
+  // The input, which must hold `data` or the type that `data` is computed in.
+  const TensorSpec& CompanionOf(int input, DType data) const;
+  bool Wants(int output) const { return wanted_[output]; }
+
+  bool Bool(std::string_view name, bool fallback) const;
+  int64_t Int(std::string_view name, int64_t fallback) const;
+  // Accepts an integer, and any value including NaN.
+  std::optional<double> Number(std::string_view name) const;
+  double Finite(std::string_view name, double fallback) const;
+  // These two accept a single value as a list of one.
+  Dims Ints(std::string_view name, Dims fallback) const;
+  Names Strings(std::string_view name, Names fallback) const;
+
+  // `names` spells the values of Enum in order. The first is the default.
+  template <class Enum>
+  Enum Choice(std::string_view name, std::span<const std::string_view> names) const {
+    const auto* value = Find<std::string>(name, "a string");
+    return static_cast<Enum>(value != nullptr ? IndexOf(name, *value, names) : 0);
+  }
+
+  // The kernels read or write the tensor in this type and layout. A tensor that the caller holds
+  // otherwise is copied.
+  void Read(int input, TensorSpec layout);
+  void Write(int output, TensorSpec layout);
+  void ReserveWorkspace(int64_t bytes) { requirements_.workspace_bytes = bytes; }
+  void NameKernel(std::string_view name) { requirements_.kernel = name; }
+
+  const Requirements& requirements() const { return requirements_; }
+
+ private:
+  // Null if the attribute is absent.
+  template <class Value>
+  const Value* Find(std::string_view name, std::string_view expected) const {
+    const auto found = signature_.attributes.find(name);
+    if (found == signature_.attributes.end()) return nullptr;
+    if (const auto* value = std::get_if<Value>(&found->second)) return value;
+    throw InvalidArgument(name, "is ", Describe(found->second), "; give ", expected);
+  }
+
+  template <class Value>
+  bool Holds(std::string_view name) const {
+    const auto found = signature_.attributes.find(name);
+    return found != signature_.attributes.end() && std::holds_alternative<Value>(found->second);
+  }
+
+  static std::string Describe(const Attribute& value);
+
+  const Operator& op_;
+  const Signature& signature_;
+  Backend backend_;
+  std::array<bool, kMaxTensors> wanted_ = {};
+  Requirements requirements_;
+};
+
+}  // namespace outboard

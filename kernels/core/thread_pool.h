@@ -1,0 +1,39 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace outboard {
+
+// The CPU back end's workers. Thread-safe: concurrent loops share them.
+class ThreadPool {
+ public:
+  using Body = std::function<void(int64_t begin, int64_t end)>;
+
+  // `threads` counts the caller of ParallelFor, who also works.
+  explicit ThreadPool(int threads);
+
+  int threads() const { return static_cast<int>(workers_.size()) + 1; }
+
+  // Covers [0, count) with disjoint ranges and returns when all have run, rethrowing what one of
+  // them threw. `cost` is the rough number of operations per index: small loops stay on the caller.
+  void ParallelFor(int64_t count, double cost, const Body& body);
+
+ private:
+  struct Loop;
+
+  void Work(const std::stop_token& stop);
+  void RunNextRange(Loop& loop, std::unique_lock<std::mutex>& lock);
+
+  std::mutex mutex_;
+  std::condition_variable_any loop_added_;
+  std::deque<Loop*> unclaimed_;  // Guarded by mutex_, as is every Loop.
+  std::vector<std::jthread> workers_;
+};
+
+}  // namespace outboard

@@ -1,0 +1,24 @@
+#include "kernels/operators.h"
+
+#include "kernels/bias_act/bias_act.h"
+#include "kernels/resample/resample.h"
+#include "kernels/upfirdn2d/upfirdn2d.h"
+
+namespace outboard {
+
+// The only registration: dispatch, metrics and the conformance suite walk this list.
+std::span<const Operator> AllOperators() {
+  static constexpr auto kOperators = OperatorList<  //
+      BiasAct, BiasActGrad, BiasActGrad2,           //
+      Upfirdn2d, Upfirdn2dGrad,                     //
+      Resample, ResampleGrad, ResampleGrad2>();
+  return kOperators;
+}
+
+Plan MakePlan(const Signature& signature, Backend backend) {
+  std::vector<std::string_view> names;
+  for (const Operator& op : AllOperators()) names.push_back(op.name);
+  return {AllOperators()[IndexOf("operator", signature.op, names)], signature, backend};
+}
+
+}  // namespace outboard
