@@ -1,0 +1,15 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc *.cu)
+add_executable(outboard-server ${sources})
+target_compile_definitions(outboard-server PRIVATE OUTBOARD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(outboard-server PRIVATE outboard_kernels outboard_proto PkgConfig::prometheus)
+
+# Distributions ship prometheus-cpp as shared libraries only, so they travel beside the server.
+# Unlike a RUNPATH, an RPATH also serves their own dependencies.
+set_target_properties(outboard-server PROPERTIES INSTALL_RPATH "$ORIGIN")
+target_link_options(outboard-server PRIVATE LINKER:--disable-new-dtags)
+install(
+  TARGETS outboard-server
+  COMPONENT python
+  RUNTIME_DEPENDENCIES PRE_INCLUDE_REGEXES prometheus civetweb PRE_EXCLUDE_REGEXES .*
+  RUNTIME DESTINATION outboard/_built COMPONENT python
+  LIBRARY DESTINATION outboard/_built COMPONENT python)

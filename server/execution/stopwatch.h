@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+
+namespace outboard::server {
+
+inline constexpr int64_t kCacheFlushBytes = 128 << 20;
+
+// The seconds that the GPU spends on what `enqueue` puts on the stream, starting from a cold L2
+// cache. The work queues up behind a delay, so the host's time to enqueue it does not count.
+// `flush` is kCacheFlushBytes of GPU memory, of any content.
+double TimeOnGpu(const std::function<void()>& enqueue, std::byte* flush, cudaStream_t stream);
+
+// Throws unless this build has code for the current GPU.
+void CheckKernelsRunHere();
+
+}  // namespace outboard::server

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "proto/local.h"
+
+namespace outboard::server {
+
+// The right to a Unix socket path and its attachment socket's. It rests on a lock that the kernel
+// drops with the process, so a killed server's files never block the next, and a live server's
+// are never taken over.
+class SocketClaim {
+ public:
+  // Removes stale sockets. Throws if another server holds the path, or if it is some other file.
+  explicit SocketClaim(std::string path);
+  SocketClaim(const SocketClaim&) = delete;
+  SocketClaim& operator=(const SocketClaim&) = delete;
+  // Removes all three files.
+  ~SocketClaim();
+
+ private:
+  std::string path_;
+  Descriptor lock_;
+};
+
+// Creates the default socket's directory. Throws if another user could reach into it.
+void PrepareDefaultDirectory();
+
+// Throws unless `address` is HOST:PORT with a loopback host, or with any host if `insecure`.
+void ValidateTcpAddress(const std::string& address, bool insecure);
+
+}  // namespace outboard::server
