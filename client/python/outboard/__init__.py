@@ -1,0 +1,46 @@
+"""GPU operators that live outside the framework.
+
+The functions here take NumPy, CuPy or other DLPack arrays, run on an Outboard server, and return
+the same kind of array. `outboard.torch` has the same functions, differentiable twice.
+"""
+
+from outboard._connection import Connection, connect
+from outboard._errors import (
+    CopyWarning,
+    Error,
+    InvalidArgumentError,
+    ResourceExhaustedError,
+    ServerUnavailableError,
+)
+from outboard._execute import apply as _apply
+from outboard._filters import setup_filter
+from outboard._operators import Operators as _Operators
+from outboard._shared_memory import shared_empty
+
+_operators = _Operators(_apply)
+bias_act = _operators.bias_act
+upfirdn2d = _operators.upfirdn2d
+filter2d = _operators.filter2d
+upsample2d = _operators.upsample2d
+downsample2d = _operators.downsample2d
+resample = _operators.resample
+grid_sample = _operators.grid_sample
+
+__all__ = [
+    "Connection",
+    "CopyWarning",
+    "Error",
+    "InvalidArgumentError",
+    "ResourceExhaustedError",
+    "ServerUnavailableError",
+    "bias_act",
+    "connect",
+    "downsample2d",
+    "filter2d",
+    "grid_sample",
+    "resample",
+    "setup_filter",
+    "shared_empty",
+    "upfirdn2d",
+    "upsample2d",
+]

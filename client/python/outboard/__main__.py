@@ -1,0 +1,5 @@
+import sys
+
+from outboard._cli import main
+
+sys.exit(main())

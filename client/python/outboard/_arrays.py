@@ -1,0 +1,121 @@
+"""What Outboard needs of each kind of array: to see its memory, and to make another like it."""
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from outboard import _dlpack, _shared_memory
+from outboard._errors import invalid
+from outboard._view import Spec, View, checked_dtype
+
+
+class Kind:
+    """Any DLPack array. Its results are made on the host and handed to its library."""
+
+    def view(self, name: str, array: Any) -> View:
+        # Only some libraries' arrays may be changed in place; JAX's may not.
+        return _dlpack.view_of(name, array)._replace(writable=False)
+
+    def empty(self, spec: Spec, like: Any) -> Any:
+        return _numpy_over(np.empty(spec.nbytes, np.uint8), spec)
+
+    def finish(self, result: Any, like: Any) -> Any:
+        if not hasattr(like, "__array_namespace__"):
+            return result
+        return like.__array_namespace__().asarray(result, device=like.device)
+
+
+class NativeKind(Kind):
+    """A library whose arrays Outboard allocates and writes itself."""
+
+    def finish(self, result: Any, like: Any) -> Any:
+        return result
+
+
+class _NumPy(NativeKind):
+    def view(self, name: str, array: Any) -> View:
+        dtype = checked_dtype(name, array.dtype.name)
+        writable = array.flags.writeable
+        if not (array.flags.aligned and array.dtype.isnative):
+            array, writable = np.array(array, dtype), False
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        return View(Spec(dtype, array.shape, strides), array.ctypes.data, array, writable=writable)
+
+    def empty(self, spec: Spec, like: Any) -> Any:
+        if _shared_memory.block_at(like.ctypes.data) is None:
+            return super().empty(spec, like)
+        return _numpy_over(_shared_memory.shared_empty(spec.nbytes, np.uint8), spec)
+
+
+class _CuPy(NativeKind):
+    def view(self, name: str, array: Any) -> View:
+        return _dlpack.view_of(name, array)
+
+    def empty(self, spec: Spec, like: Any) -> Any:
+        import cupy
+
+        with like.device:
+            memory = cupy.empty(spec.nbytes, cupy.uint8).data
+            return cupy.ndarray(spec.shape, spec.dtype, memory, spec.byte_strides)
+
+
+class _Torch(NativeKind):
+    def view(self, name: str, array: Any) -> View:
+        torch = sys.modules["torch"]
+        if array.requires_grad and torch.is_grad_enabled():
+            raise invalid(name, "requires grad; call outboard.torch's function, or detach it")
+        if array.device.type not in ("cpu", "cuda") or array.layout != torch.strided:
+            where = f"{array.layout} on {array.device}"
+            raise invalid(name, f"is {where}; pass a dense tensor on the CPU or CUDA")
+        dtype = checked_dtype(name, str(array.dtype).removeprefix("torch."))
+        plain = array.resolve_neg()
+        spec = Spec(dtype, tuple(plain.shape), plain.stride())
+        if plain.data_ptr() == 0 and spec.nbytes > 0:
+            raise invalid(name, f"is a {type(array).__name__} without memory; pass a real tensor")
+        view = View(spec, plain.data_ptr(), plain, writable=plain is array)
+        if not array.is_cuda:
+            return view
+        stream = torch.cuda.current_stream(array.device).cuda_stream
+        return view._replace(gpu=array.device.index, stream=stream)
+
+    def empty(self, spec: Spec, like: Any) -> Any:
+        torch = sys.modules["torch"]
+        dtype = getattr(torch, spec.dtype)
+        return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=like.device)
+
+
+def _numpy_over(memory: Any, spec: Spec) -> Any:
+    return np.ndarray(spec.shape, spec.dtype, memory, strides=spec.byte_strides)
+
+
+@functools.cache
+def _kind_of_type(array_type: type) -> Kind | None:
+    natives = {"numpy.ndarray": _NumPy, "cupy.ndarray": _CuPy, "torch.Tensor": _Torch}
+    for base in array_type.__mro__:
+        if native := natives.get(f"{base.__module__.partition('.')[0]}.{base.__name__}"):
+            return native()
+    return Kind() if hasattr(array_type, "__dlpack__") else None
+
+
+def kind_of(name: str, array: Any) -> Kind:
+    array_type: Any = type(array)
+    if kind := _kind_of_type(array_type):
+        return kind
+    raise invalid(name, f"is a {array_type.__name__}; pass a NumPy, CuPy or other DLPack array")
+
+
+def view_of(name: str, array: Any) -> View:
+    return kind_of(name, array).view(name, array)
+
+
+def as_array(name: str, value: Any, data: Any) -> Any:
+    """Turns plain numbers into a NumPy array of the type that `data` is computed in."""
+    if not isinstance(value, list | tuple | int | float | np.generic):
+        return value
+    wide = "float64" in str(getattr(data, "dtype", "float64"))
+    try:
+        return np.asarray(value, np.float64 if wide else np.float32)
+    except (TypeError, ValueError) as error:
+        raise invalid(name, f"is no array of numbers ({error}); pass one") from None

@@ -1,0 +1,20 @@
+"""A request for one operator, before any framework or transport is involved."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+
+class Call(NamedTuple):
+    operator: str
+    attributes: Mapping[str, Any]  # None stands for the default.
+    inputs: Mapping[str, Any]  # Results are of the first one's kind, and on its device.
+    outputs: tuple[str, ...] = ("y",)
+
+
+def present(**inputs: Any) -> dict[str, Any]:
+    return {name: value for name, value in inputs.items() if value is not None}
+
+
+# Runs a call and returns its outputs in order. The second argument is an array for the first
+# output, or None.
+Apply = Callable[[Call, Any], tuple[Any, ...]]

@@ -1,0 +1,54 @@
+"""Moves a tensor that cannot be shared to and from a dense buffer on the host."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from outboard import _cuda
+from outboard._view import View
+
+Bytes = NDArray[np.uint8]
+
+
+def _dense_over(view: View, buffer: Bytes) -> View:
+    return View(view.spec.densified(), buffer.ctypes.data, buffer)
+
+
+def _downloaded(gpu: int, view: View) -> View:
+    """The tensor's whole span, gaps included, on the host."""
+    low, high = view.spec.span()
+    memory = np.empty(high - low, np.uint8)
+    _cuda.copy(gpu, memory.ctypes.data, view.address + low, high - low)
+    return View(view.spec, memory.ctypes.data - low, memory)
+
+
+def bytes_in_place(view: View) -> Bytes | None:
+    """The tensor's own memory, if that is a dense buffer on the host."""
+    if view.gpu is not None or view.spec != view.spec.densified():
+        return None
+    count = view.spec.nbytes // view.spec.item_bytes
+    flat = view._replace(spec=view.spec._replace(shape=(count,), strides=(1,)))
+    return flat.on_host().view(np.uint8)
+
+
+def pack(view: View, buffer: Bytes) -> None:
+    """Fills `buffer` with the tensor, laid out as `view.spec.densified()`."""
+    dense = _dense_over(view, buffer)
+    if view.gpu is None:
+        np.copyto(dense.on_host(), view.on_host())
+    elif view.spec == dense.spec:
+        _cuda.copy(view.gpu, dense.address, view.address, view.spec.nbytes)
+    else:
+        pack(_downloaded(view.gpu, view), buffer)
+
+
+def unpack(buffer: Bytes, view: View) -> None:
+    dense = _dense_over(view, buffer)
+    if view.gpu is None:
+        np.copyto(view.on_host(), dense.on_host())
+    elif view.spec == dense.spec:
+        _cuda.copy(view.gpu, view.address, dense.address, view.spec.nbytes)
+    else:
+        whole = _downloaded(view.gpu, view)
+        unpack(buffer, whole)
+        low, high = view.spec.span()
+        _cuda.copy(view.gpu, view.address + low, whole.address + low, high - low)

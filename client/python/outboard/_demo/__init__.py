@@ -1,0 +1,52 @@
+"""A photograph and a training loop, through a real server."""
+
+from pathlib import Path
+
+import torch
+
+import outboard
+from outboard._demo import pictures, pipeline
+from outboard._demo.fit import fit_warp
+from outboard._errors import invalid
+from outboard._local_server import LocalServer, local_server
+
+
+def run_demo(image: Path | None, output: Path, device: str) -> None:
+    if image and output.exists() and image.exists() and output.samefile(image):
+        raise invalid("--output", f"{output} is the photograph itself; name another file")
+    photo = pictures.load(image)
+    with local_server("--device", device) as server:
+        connection = outboard.connect(server.address)
+        if connection.device != "cpu" and torch.cuda.is_available():
+            photo = photo.to(connection.device)
+        name = image or "Eileen Collins (NASA, public domain)"
+        print(f"Device      {connection.device} ({connection.device_name})")
+        print(f"Photograph  {name}, {photo.shape[3]}×{photo.shape[2]}\n")
+        # The reference takes host tensors, so it runs before the traffic is counted.
+        expected = pipeline.reference_results(photo)
+        before = _traffic(server)
+        panels = {"photograph": photo, **pipeline.run(photo, expected)}
+        print()
+        panels |= fit_warp(photo)
+        _report({name: total - before[name] for name, total in _traffic(server).items()})
+        connection.close()
+    pictures.write_contact_sheet(panels, output)
+    print(f"Wrote       {output}")
+
+
+def _traffic(server: LocalServer) -> dict[str, float]:
+    return {
+        "calls": server.metric("outboard_requests_total"),
+        "copied": server.metric("outboard_copied_bytes_total"),
+        "CUDA IPC": server.metric("outboard_shared_bytes_total", memory="gpu"),
+        "host shared memory": server.metric("outboard_shared_bytes_total", memory="host"),
+        "staged in shared memory": server.metric("outboard_copied_bytes_total", reason="staging"),
+        "inline": server.metric("outboard_copied_bytes_total", reason="inline"),
+    }
+
+
+def _report(traffic: dict[str, float]) -> None:
+    calls, copied = traffic.pop("calls"), traffic.pop("copied")
+    paths = ", ".join(f"{path} ({size / 1e6:.1f} MB)" for path, size in traffic.items() if size)
+    print(f"\nPath        {paths}")
+    print(f"Metrics     {calls:.0f} calls served, {copied:.0f} tensor bytes copied")

@@ -1,0 +1,51 @@
+"""The exceptions and warnings that users see."""
+
+
+class Error(Exception):
+    """The base of Outboard's errors.
+
+    Attributes:
+        code: The name of the gRPC status code, such as "INVALID_ARGUMENT".
+        field: The argument at fault, if there is one.
+    """
+
+    def __init__(self, message: str, code: str = "INTERNAL", field: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+        self.field = field
+
+
+class InvalidArgumentError(Error, ValueError):
+    """A call was refused before anything ran."""
+
+
+class ServerUnavailableError(Error, ConnectionError):
+    """No server answers, or it was lost. The next call connects again."""
+
+
+class ResourceExhaustedError(Error, MemoryError):
+    """Memory ran out for this call."""
+
+
+class CopyWarning(RuntimeWarning):
+    """GPU tensors cannot be shared with the server, and travel through the host."""
+
+
+def error_for(code: str, message: str, field: str | None = None) -> Error:
+    kind = {
+        "INVALID_ARGUMENT": InvalidArgumentError,
+        "OUT_OF_RANGE": InvalidArgumentError,
+        "RESOURCE_EXHAUSTED": ResourceExhaustedError,
+        "UNAVAILABLE": ServerUnavailableError,
+    }.get(code, Error)
+    return kind(message, code, field)
+
+
+def invalid(field: str, problem: str, code: str = "INVALID_ARGUMENT") -> Error:
+    """`problem` gives the value and the remedy."""
+    return error_for(code, f"{field}: {problem}", field)
+
+
+def lost_server(address: str) -> Error:
+    message = f"lost the Outboard server at {address}; see its log, restart it and call again"
+    return error_for("UNAVAILABLE", message)

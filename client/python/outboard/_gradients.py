@@ -1,0 +1,120 @@
+"""How derivatives are composed from operators, written once for every framework.
+
+A rule's `backward` makes further calls. Those have rules too, which is where second derivatives
+come from.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from outboard._call import Apply, Call, present
+from outboard._errors import error_for
+
+Tensors = dict[str, Any]
+
+
+class Step(NamedTuple):
+    """What is known of a call when its gradients are wanted."""
+
+    apply: Apply
+    attributes: Mapping[str, Any]
+    shapes: Mapping[str, tuple[int, ...]]  # Of the inputs.
+    saved: Tensors
+    cotangents: Tensors  # By output.
+    needed: frozenset[str]  # The inputs that need a gradient.
+
+    def call(
+        self, operator: str, inputs: Tensors, gradients: dict[str, str], **attributes: Any
+    ) -> Tensors:
+        """Calls for those of `gradients`, a map from input to output, that are needed."""
+        wanted = {name: output for name, output in gradients.items() if name in self.needed}
+        if not wanted:
+            return {}
+        call = Call(operator, {**self.attributes, **attributes}, inputs, tuple(wanted.values()))
+        return dict(zip(wanted, self.apply(call, None), strict=True))
+
+
+class Rule(NamedTuple):
+    saves: Callable[[Mapping[str, Any]], tuple[str, ...]]  # Inputs and outputs, where present.
+    backward: Callable[[Step], Tensors]
+
+
+def _is_piecewise_linear(attributes: Mapping[str, Any]) -> bool:
+    return attributes["act"] in ("linear", "relu", "lrelu")
+
+
+def _bias_act_saves(attributes: Mapping[str, Any]) -> tuple[str, ...]:
+    if attributes["act"] == "linear" and attributes["clamp"] is None:
+        return ("b",)
+    # The next layer keeps y anyway, so x can be freed if y tells the slope.
+    tells_slope = _is_piecewise_linear(attributes) and (attributes["alpha"] or 0) >= 0
+    return ("y" if tells_slope else "x", "b")
+
+
+def _with_dx(step: Step, name: str) -> Step:
+    """bias_act_grad makes dx on its way to db, and the next derivative starts from both."""
+    return step._replace(needed=step.needed | {name})
+
+
+def _bias_act(step: Step) -> Tensors:
+    inputs = {"dy": step.cotangents["y"], **step.saved}
+    return _with_dx(step, "x").call("bias_act_grad", inputs, {"x": "dx", "b": "db"})
+
+
+def _bias_act_grad_saves(attributes: Mapping[str, Any]) -> tuple[str, ...]:
+    return ("x", "y", "b") if _is_piecewise_linear(attributes) else ("x", "b", "dy")
+
+
+def _bias_act_grad(step: Step) -> Tensors:
+    point = {name: tensor for name, tensor in step.saved.items() if name != "dy"}
+    vx, vb = step.cotangents["dx"], step.cotangents.get("db")
+    inputs = present(dy=vx, dy_bias=vb, **point)
+    gradients = _with_dx(step, "dy").call("bias_act_grad", inputs, {"dy": "dx", "dy_bias": "db"})
+    if "dy" not in step.saved:
+        return gradients
+    if "dy_bias" in step.shapes:
+        return _no_third_order(step)
+    inputs = present(**step.saved, vx=vx, vb=vb)
+    return gradients | step.call("bias_act_grad2", inputs, {"x": "hx", "b": "hb"})
+
+
+def _upfirdn2d(step: Step) -> Tensors:
+    inputs = {"dy": step.cotangents["y"], **step.saved}
+    return step.call("upfirdn2d_grad", inputs, {"x": "dx"}, size=step.shapes["x"][2:])
+
+
+def _upfirdn2d_grad(step: Step) -> Tensors:
+    inputs = {"x": step.cotangents["dx"], **step.saved}
+    return step.call("upfirdn2d", inputs, {"dy": "y"}, size=None)
+
+
+def _resample(step: Step) -> Tensors:
+    inputs = {**step.saved, "dy": step.cotangents["y"]}
+    return step.call("resample_grad", inputs, {"x": "dx", "coords": "dcoords"})
+
+
+def _resample_grad(step: Step) -> Tensors:
+    vx, vcoords = step.cotangents.get("dx"), step.cotangents.get("dcoords")
+    if "coords" not in step.needed:
+        # With constant coordinates the operator is linear in x, to any order.
+        inputs = {"x": vx, "coords": step.saved["coords"]}
+        return step.call("resample", inputs, {"dy": "y"}, cval=0)
+    inputs = present(**step.saved, vx=vx, vcoords=vcoords)
+    return step.call("resample_grad2", inputs, {"x": "hx", "coords": "hcoords", "dy": "hdy"})
+
+
+def _no_third_order(step: Step) -> Tensors:
+    message = "this operator is differentiable twice; a third derivative was asked for"
+    raise error_for("UNIMPLEMENTED", message)
+
+
+RULES = {
+    "bias_act": Rule(_bias_act_saves, _bias_act),
+    "bias_act_grad": Rule(_bias_act_grad_saves, _bias_act_grad),
+    "bias_act_grad2": Rule(lambda _: (), _no_third_order),
+    "upfirdn2d": Rule(lambda _: ("f",), _upfirdn2d),
+    "upfirdn2d_grad": Rule(lambda _: ("f",), _upfirdn2d_grad),
+    "resample": Rule(lambda _: ("x", "coords"), _resample),
+    "resample_grad": Rule(lambda _: ("x", "coords", "dy"), _resample_grad),
+    "resample_grad2": Rule(lambda _: (), _no_third_order),
+}

@@ -1,0 +1,79 @@
+"""A private server process, for as long as a block of code runs."""
+
+import contextlib
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from outboard._built_files import built_file
+from outboard._connection import Link
+from outboard._errors import ServerUnavailableError, error_for
+
+_START_SECONDS = 60
+_STOP_SECONDS = 40
+
+
+class LocalServer(NamedTuple):
+    process: "subprocess.Popen[bytes]"
+    addresses: list[str]  # Its own Unix socket first.
+    metrics_address: str
+    log: Path
+
+    @property
+    def address(self) -> str:
+        return self.addresses[0]
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the metric's series that have these labels."""
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{self.metrics_address}/metrics", timeout=10) as response:
+            samples = [line.rsplit(" ", 1) for line in response.read().decode().splitlines()]
+        return sum(
+            float(value)
+            for series, value in samples
+            if series.partition("{")[0] == name
+            and all(f'{label}="{text}"' in series for label, text in labels.items())
+        )
+
+
+@contextlib.contextmanager
+def local_server(
+    *flags: str, also_listen: Sequence[str] = (), launcher: Sequence[str] = ()
+) -> Iterator[LocalServer]:
+    """`launcher` is a command that wraps the server's, such as a profiler."""
+    with tempfile.TemporaryDirectory(prefix="outboard-") as directory:
+        address = f"unix:{directory}/server.sock"
+        log = Path(directory, "log")
+        listen = ",".join([address, *also_listen])
+        command = [built_file("outboard-server"), "--listen", listen, "--metrics", "127.0.0.1:0"]
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [*launcher, *command, *flags],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            with contextlib.closing(_await_start(process, address, log)) as link:
+                info = link.info
+            yield LocalServer(process, list(info.addresses), info.metrics_address, log)
+        finally:
+            process.terminate()
+            try:
+                process.wait(_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+
+
+def _await_start(process: "subprocess.Popen[bytes]", address: str, log: Path) -> Link:
+    deadline = time.monotonic() + _START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with contextlib.suppress(ServerUnavailableError):
+            return Link(address)
+        time.sleep(0.02)
+    raise error_for("UNAVAILABLE", f"the server did not start:\n{log.read_text().strip()}")

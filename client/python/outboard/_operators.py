@@ -1,0 +1,211 @@
+"""The operators' Python signatures, written once for every framework."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from outboard import _filters
+from outboard._call import Apply, Call, present
+from outboard._errors import invalid
+from outboard._filters import Ints
+
+Array = TypeVar("Array")
+Boundary = str | Sequence[str | Sequence[str]]
+
+
+def _boundary_modes(boundary: Boundary, x: Any) -> Boundary:
+    """Flattens (lower, upper) pairs for the protocol."""
+    if not isinstance(boundary, list | tuple) or all(isinstance(mode, str) for mode in boundary):
+        return boundary
+    pairs = [(side, side) if isinstance(side, str) else side for side in boundary]
+    axes = len(np.shape(x)) - 2
+    if len(pairs) != axes or any(np.shape(pair) != (2,) for pair in pairs):
+        remedy = f"give a mode or a (lower, upper) pair for each of x's {axes} spatial axes"
+        raise invalid("boundary", f"is {boundary!r}; {remedy}")
+    return [mode for pair in pairs for mode in pair]
+
+
+def _choose(name: str, value: Any, meanings: dict[str, str]) -> str:
+    if not isinstance(value, str) or value not in meanings:
+        raise invalid(name, f"{value!r} is unknown; use one of {', '.join(meanings)}")
+    return meanings[value]
+
+
+class Operators:
+    """Every function takes `out`: an array of the result's shape and type to write into."""
+
+    def __init__(self, apply: Apply) -> None:
+        self._apply = apply
+
+    def _run(
+        self, operator: str, attributes: dict[str, Any], x: Array, out: Array | None, **inputs: Any
+    ) -> Array:
+        call = Call(operator, attributes, {"x": x, **present(**inputs)})
+        return cast(Array, self._apply(call, out)[0])
+
+    def bias_act(
+        self,
+        x: Array,
+        b: Any = None,
+        dim: int = 1,
+        act: str = "linear",
+        alpha: float | None = None,
+        gain: float | None = None,
+        clamp: float | None = None,
+        *,
+        out: Array | None = None,
+    ) -> Array:
+        """Adds the bias `b` along `dim`, applies `act`, scales by `gain` and clamps to ±`clamp`.
+
+        `act` is linear, relu, lrelu (with slope `alpha`, by default 0.2), tanh, sigmoid, elu,
+        selu, softplus or swish. `gain` defaults to √2 for relu, lrelu and swish, and else to 1.
+        """
+        attributes = {"dim": dim, "act": act, "alpha": alpha, "gain": gain, "clamp": clamp}
+        return self._run("bias_act", attributes, x, out, b=b)
+
+    def upfirdn2d(
+        self,
+        x: Array,
+        f: Any,
+        up: Ints = 1,
+        down: Ints = 1,
+        padding: Ints = 0,
+        flip_filter: bool = False,
+        gain: float = 1,
+        *,
+        out: Array | None = None,
+    ) -> Array:
+        """Upsamples x[N, C, H, W] with zeros, pads it, convolves it with `f` and downsamples it.
+
+        `f` is 2-D, 1-D (separable) or None. `up` and `down` are an integer or [x, y]. `padding` is
+        an integer, [x, y] or [x_before, x_after, y_before, y_after]; negative values crop.
+        """
+        attributes = {
+            "up": up,
+            "down": down,
+            "padding": padding,
+            "flip_filter": bool(flip_filter),
+            "gain": gain,
+        }
+        return self._run("upfirdn2d", attributes, x, out, f=f)
+
+    def filter2d(
+        self,
+        x: Array,
+        f: Any,
+        padding: Ints = 0,
+        flip_filter: bool = False,
+        gain: float = 1,
+        *,
+        out: Array | None = None,
+    ) -> Array:
+        """Filters x[N, C, H, W], keeping its size apart from `padding`."""
+        pads = _filters.padded(f, padding, (1, 1), _filters.upsampling_pads)
+        return self.upfirdn2d(x, f, 1, 1, pads, flip_filter, gain, out=out)
+
+    def upsample2d(
+        self,
+        x: Array,
+        f: Any,
+        up: Ints = 2,
+        padding: Ints = 0,
+        flip_filter: bool = False,
+        gain: float = 1,
+        *,
+        out: Array | None = None,
+    ) -> Array:
+        """Makes x[N, C, H, W] `up` times as large, keeping the signal's magnitude."""
+        factor = _filters.factors("up", up)
+        pads = _filters.padded(f, padding, factor, _filters.upsampling_pads)
+        if np.ndim(gain) == 0 and hasattr(gain, "__float__"):  # Else the server says what is wrong.
+            gain = float(gain) * factor[0] * factor[1]
+        return self.upfirdn2d(x, f, factor, 1, pads, flip_filter, gain, out=out)
+
+    def downsample2d(
+        self,
+        x: Array,
+        f: Any,
+        down: Ints = 2,
+        padding: Ints = 0,
+        flip_filter: bool = False,
+        gain: float = 1,
+        *,
+        out: Array | None = None,
+    ) -> Array:
+        """Makes x[N, C, H, W] `down` times as small. `padding` counts input pixels."""
+        factor = _filters.factors("down", down)
+        pads = _filters.padded(f, padding, factor, _filters.downsampling_pads)
+        return self.upfirdn2d(x, f, 1, factor, pads, flip_filter, gain, out=out)
+
+    def resample(
+        self,
+        x: Array,
+        coords: Any,
+        *,
+        interp: str = "linear",
+        boundary: Boundary = "constant",
+        cval: float = 0,
+        units: str = "index",
+        order: str = "axes",
+        channels: str = "last",
+        coords_axis: int = -1,
+        edge: str = "taps",
+        rounding: str = "half_even",
+        deterministic: bool = False,
+        out: Array | None = None,
+    ) -> Array:
+        """Samples x[B, n..., C], with 1 to 3 spatial axes, at coords[B, points..., axes].
+
+        Args:
+            interp: nearest, linear or cubic.
+            boundary: constant, replicate, circular, symmetric or reflect: one mode, or for each
+                spatial axis a mode or a (lower, upper) pair.
+            cval: The value beyond a constant boundary.
+            units: index; or from -1 to 1 between the outer samples (corners) or cells (edges).
+            order: axes, or reversed for (x, y, z) components.
+            channels: last, or first for x[B, C, n...].
+            coords_axis: The axis of `coords` that holds the components: -1 or 1.
+            edge: taps, fold, cut or open: what happens to points near and beyond the border.
+            rounding: How nearest breaks ties: half_even or half_up.
+            deterministic: Whether the gradient for x must have the same bits on every run.
+        """
+        attributes = {
+            "interp": interp,
+            "boundary": _boundary_modes(boundary, x),
+            "cval": cval,
+            "units": units,
+            "order": order,
+            "channels": channels,
+            "coords_axis": coords_axis,
+            "edge": edge,
+            "rounding": rounding,
+            "deterministic": bool(deterministic),
+        }
+        return self._run("resample", attributes, x, out, coords=coords)
+
+    def grid_sample(
+        self,
+        input: Array,
+        grid: Any,
+        mode: str = "bilinear",
+        padding_mode: str = "zeros",
+        align_corners: bool | None = False,
+        *,
+        out: Array | None = None,
+    ) -> Array:
+        """`torch.nn.functional.grid_sample`, as a call of `resample`."""
+        interps = {"bilinear": "linear", "nearest": "nearest", "bicubic": "cubic"}
+        mirror = "reflect" if align_corners else "symmetric"
+        boundaries = {"zeros": "constant", "border": "replicate", "reflection": mirror}
+        return self.resample(
+            input,
+            grid,
+            interp=_choose("mode", mode, interps),
+            boundary=_choose("padding_mode", padding_mode, boundaries),
+            units="corners" if align_corners else "edges",
+            order="reversed",
+            channels="first",
+            edge="taps" if mode == "bicubic" else "fold",
+            out=out,
+        )

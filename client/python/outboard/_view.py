@@ -1,0 +1,76 @@
+"""A tensor's memory, described without any framework."""
+
+from __future__ import annotations
+
+import math
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from outboard._errors import invalid
+
+ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+
+
+def checked_dtype(name: str, dtype: str) -> str:
+    if dtype not in ITEM_BYTES:
+        raise invalid(name, f"is {dtype}; convert it to float16, bfloat16, float32 or float64")
+    return dtype
+
+
+class Spec(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # In elements.
+
+    @staticmethod
+    def contiguous(dtype: str, shape: tuple[int, ...]) -> Spec:
+        return Spec(dtype, shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
+
+    @property
+    def item_bytes(self) -> int:
+        return ITEM_BYTES[self.dtype]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.item_bytes
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.item_bytes for stride in self.strides)
+
+    def span(self) -> tuple[int, int]:
+        """The bytes that a tensor with elements covers, relative to its first element."""
+        reaches = [(n - 1) * step for n, step in zip(self.shape, self.byte_strides, strict=True)]
+        return sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + self.item_bytes
+
+    def densified(self) -> Spec:
+        """This layout if it fills its span exactly once and forwards, else row-major."""
+        filled = 1
+        for stride, size in sorted(zip(self.strides, self.shape, strict=True)):
+            if stride < 0 or size == 0 or (size > 1 and stride != filled):
+                return Spec.contiguous(self.dtype, self.shape)
+            filled *= size
+        return self
+
+
+class View(NamedTuple):
+    spec: Spec
+    address: int
+    owner: object  # Keeps the memory alive.
+    gpu: int | None = None
+    stream: int = 0  # The CUDA stream that the tensor is ready on.
+    writable: bool = True
+
+    def on_host(self) -> NDArray[Any]:
+        """The elements' bits, as integers. The view must be of host memory."""
+        interface = {
+            "version": 3,
+            "data": (self.address, False),
+            "typestr": f"<u{self.spec.item_bytes}",
+            "shape": self.spec.shape,
+            "strides": self.spec.byte_strides,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=self.owner))
