@@ -1,0 +1,57 @@
+"""Times PyTorch. Compiling takes seconds a call, so processes share it and then take turns."""
+
+import concurrent.futures
+import multiprocessing
+import os
+
+import torch
+
+from bench import compositions, timing
+from bench.workloads import Problem
+
+MOST_WORKERS = 14
+GPU_BYTES_PER_WORKER = 5 << 30
+TIMEOUT_SECONDS = 3600
+
+
+def time_passes(problem, function):
+    y = problem.forward(function)
+    return (
+        timing.in_process(lambda: problem.forward(function)),
+        timing.in_process(lambda: problem.backward(y)),
+    )
+
+
+def _time_compiled(rows, channels_last, all_compiled, turn):
+    torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
+    torch._functorch.config.donated_buffer = False  # Backward runs repeatedly.
+    try:
+        for row in rows:
+            problem = Problem(row, channels_last)
+            y = problem.forward(compositions.compiled(problem.composed))
+            problem.backward(y)
+            del problem, y
+            torch.cuda.empty_cache()
+    except BaseException:
+        all_compiled.abort()
+        raise
+    all_compiled.wait(TIMEOUT_SECONDS)
+    with turn:
+        problems = (Problem(row, channels_last) for row in rows)
+        times = [time_passes(p, compositions.compiled(p.composed)) for p in problems]
+        torch.cuda.empty_cache()
+        return times
+
+
+def time_compiled(rows, channels_last):
+    by_memory = torch.cuda.mem_get_info()[0] // GPU_BYTES_PER_WORKER
+    workers = max(1, min(MOST_WORKERS, len(os.sched_getaffinity(0)), by_memory, len(rows)))
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    context = multiprocessing.get_context("spawn")
+    with (
+        context.Manager() as manager,
+        concurrent.futures.ProcessPoolExecutor(workers, context) as pool,
+    ):
+        shared = channels_last, manager.Barrier(workers), manager.Lock()
+        jobs = [pool.submit(_time_compiled, rows[i::workers], *shared) for i in range(workers)]
+        return [jobs[i % workers].result()[i // workers] for i in range(len(rows))]

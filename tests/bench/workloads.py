@@ -1,0 +1,92 @@
+"""The calls to time, and their data."""
+
+import json
+import math
+from pathlib import Path
+
+import torch
+
+import outboard.torch as ops
+from bench import compositions
+
+SERVED = ("bias_act", "upfirdn2d")
+RESAMPLE_SHAPES = [
+    ([32, 3, 536, 536], [524, 524]),
+    ([16, 64, 256, 256], [256, 256]),
+    ([1, 2, 4096, 4096], [4096, 4096]),
+    ([1, 3, 256, 256, 256], [256, 256, 256]),
+    ([4, 16, 96, 96, 96], [96, 96, 96]),
+]
+ARGUMENTS = {
+    "bias_act": ("dim", "act", "alpha", "gain", "clamp"),
+    "upfirdn2d": ("up", "down", "padding", "flip_filter", "gain"),
+    "grid_sample": (),
+}
+
+
+def all_rows():
+    lines = Path(__file__).with_name("stylegan-calls.jsonl").read_text().splitlines()
+    resample = {
+        "workload": "resample",
+        "op": "grid_sample",
+        "forward_calls": 1,
+        "backward_calls": 1,
+    }
+    return [row for row in map(json.loads, lines) if row["op"] in SERVED] + [
+        {**resample, "shape": shape, "out_shape": shape[:2] + size, "dtype": dtype}
+        for shape, size in RESAMPLE_SHAPES
+        for dtype in ("float32", "float16")
+    ]
+
+
+def near_identity_grid(shape):
+    """Shrinks by 2% and turns by 0.02 radians."""
+    axes = len(shape) - 2
+    matrix = torch.eye(axes, axes + 1, device="cuda")
+    cosine, sine = 0.98 * math.cos(0.02), 0.98 * math.sin(0.02)
+    matrix[:2, :2] = torch.tensor([[cosine, -sine], [sine, cosine]])
+    return torch.nn.functional.affine_grid(matrix.expand(shape[0], -1, -1), shape, False)
+
+
+class Problem:
+    """One row with random data. `second` is its bias, filter or grid."""
+
+    def __init__(self, row, channels_last=False):
+        dtype = getattr(torch, row["dtype"])
+        self.row = row
+        self.arguments = {name: row[name] for name in ARGUMENTS[row["op"]]}
+        self.x, self.dy = (
+            torch.randn(row[shape], dtype=dtype, device="cuda") for shape in ("shape", "out_shape")
+        )
+        if channels_last:
+            self.x, self.dy = (
+                t.movedim(1, -1).contiguous().movedim(-1, 1) for t in (self.x, self.dy)
+            )
+        if row["op"] == "upfirdn2d":
+            # StyleGAN's blur; the 1-D filters of its augmentation are wavelets.
+            blur = row["f"] == [4, 4]
+            self.second = ops.setup_filter([1, 3, 3, 1] if blur else torch.rand(row["f"]), "cuda")
+        elif row["op"] == "grid_sample":
+            self.second = near_identity_grid(row["out_shape"]).to(dtype).requires_grad_()
+        else:
+            self.second = row["b"] and self.x.new_empty(row["b"]).normal_().requires_grad_()
+        self.x.requires_grad_()
+        self.served = getattr(ops, row["op"])
+        self.composed = getattr(compositions, row["op"])
+
+    def forward(self, function):
+        return function(self.x, self.second, **self.arguments)
+
+    def backward(self, y):
+        leaves = [t for t in (self.x, self.second) if t is not None and t.requires_grad]
+        return torch.autograd.grad(y, leaves, self.dy, retain_graph=True)
+
+    def fewest_bytes(self):
+        """What forward and backward must move."""
+        both = self.x.nbytes + self.dy.nbytes
+        if self.row["op"] == "grid_sample":
+            return both + self.second.nbytes, both + self.x.nbytes + 2 * self.second.nbytes
+        needs_y = self.row["op"] == "bias_act" and (
+            self.row["act"] != "linear" or self.row["clamp"]
+        )
+        return both, both + (self.dy.nbytes if needs_y else 0)

@@ -1,0 +1,133 @@
+// The C++ client against a real server process, whose path is in OUTBOARD_SERVER.
+
+#include "client/cpp/client.h"
+
+#include <cuda_runtime_api.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <numeric>
+#include <thread>
+
+namespace outboard {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Property;
+using ::testing::Throws;
+
+std::string PrivateAddress() { return Text("unix:", ::testing::TempDir(), "outboard-", getpid()); }
+
+Attributes Relu() { return {{"act", "relu"}, {"gain", 2.0}}; }
+
+class ClientTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    char* program = std::getenv("OUTBOARD_SERVER");
+    ASSERT_NE(program, nullptr) << "run this through ctest";
+    std::string listen = "--listen=" + PrivateAddress();
+    const std::array<char*, 3> arguments = {program, listen.data(), nullptr};
+    ASSERT_EQ(posix_spawn(&server_, program, nullptr, nullptr, arguments.data(), environ), 0);
+    for (int attempt = 0; !client_ && attempt < 1500; ++attempt) {
+      try {
+        client_ = std::make_unique<Client>(PrivateAddress());
+      } catch (const Error&) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(20));
+      }
+    }
+    ASSERT_TRUE(client_);
+  }
+
+  void TearDown() override {
+    client_.reset();
+    if (server_ == 0) return;
+    kill(server_, SIGTERM);
+    int status = -1;
+    waitpid(server_, &status, 0);
+    EXPECT_EQ(status, 0);
+  }
+
+  Client& client() { return *client_; }
+
+ private:
+  pid_t server_ = 0;
+  std::unique_ptr<Client> client_;
+};
+
+TEST_F(ClientTest, SendsTensorsOfManyChunksInline) {
+  constexpr int64_t kCount = 3'000'001;
+  std::vector<float> x(kCount);
+  std::vector<float> y(kCount);
+  std::iota(x.begin(), x.end(), -5.0F);
+  client().Execute("bias_act", Relu(), {{"x", ViewOf(x.data(), {kCount})}},
+                   {{"y", ViewOf(y.data(), {kCount})}});
+  for (float& value : x) value = std::max(2 * value, 0.0F);
+  EXPECT_TRUE(x == y);
+}
+
+TEST_F(ClientTest, UsesSharedMemoryInPlace) {
+  const auto memory = client().AllocateShared(8 * sizeof(float));
+  auto* values = reinterpret_cast<float*>(memory.get());
+  values[0] = -1;
+  values[1] = 3;
+  // An output with gaps cannot travel inline.
+  TensorView y = ViewOf(values + 4, {2});
+  y.spec.strides = {2};
+  client().Execute("bias_act", Relu(), {{"x", ViewOf(values, {2})}}, {{"y", y}});
+  EXPECT_THAT(std::vector(values, values + 8), ElementsAre(-1, 3, 0, 0, 0, 0, 6, 0));
+}
+
+TEST_F(ClientTest, UsesGpuMemoryInPlace) {
+  if (client().device() == "cpu") GTEST_SKIP() << "no usable GPU";
+  std::vector<float> values = {-1, 3, 7, 7};
+  const size_t bytes = values.size() * sizeof(float);
+  void* memory = nullptr;
+  cudaIpcMemHandle_t handle;
+  ASSERT_EQ(cudaMalloc(&memory, bytes), cudaSuccess);
+  ASSERT_EQ(cudaMemcpy(memory, values.data(), bytes, cudaMemcpyDefault), cudaSuccess);
+  ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  ASSERT_EQ(cudaIpcGetMemHandle(&handle, memory), cudaSuccess);
+  const auto shared = client().ShareGpuMemory(memory, bytes, handle.reserved);
+  auto* on_gpu = static_cast<float*>(memory);
+  client().Execute("bias_act", Relu(), {{"x", ViewOf(on_gpu, {2})}},
+                   {{"y", ViewOf(on_gpu + 2, {2})}});
+  ASSERT_EQ(cudaMemcpy(values.data(), memory, bytes, cudaMemcpyDefault), cudaSuccess);
+  EXPECT_THAT(values, ElementsAre(-1, 3, 0, 6));
+}
+
+TEST_F(ClientTest, PlansOutputs) {
+  const Signature signature{"upfirdn2d",
+                            {{"up", Dims{2, 3}}},
+                            {{"x", TensorSpec::Contiguous(DType::kFloat16, {1, 2, 4, 5})}},
+                            {}};
+  EXPECT_THAT(client().Plan(signature).at("y").shape, ElementsAre(1, 2, 12, 10));
+}
+
+TEST_F(ClientTest, ReportsTheArgumentAtFault) {
+  float x = 1;
+  float y = 7;
+  const auto call = [&] {
+    client().Execute("bias_act", {{"act", "gelu"}}, {{"x", ViewOf(&x, {})}},
+                     {{"y", ViewOf(&y, {})}});
+  };
+  EXPECT_THAT(call, Throws<Error>(AllOf(Property(&Error::code, Code::kInvalidArgument),
+                                        Property(&Error::field, "act"),
+                                        Property(&Error::what, HasSubstr("'gelu'")))));
+  EXPECT_EQ(y, 7);
+}
+
+TEST(Client, SaysHowToStartAMissingServer) {
+  EXPECT_THAT([] { return Client(PrivateAddress()).device(); },
+              Throws<Error>(AllOf(Property(&Error::code, Code::kUnavailable),
+                                  Property(&Error::what, HasSubstr("outboard serve")))));
+}
+
+}  // namespace
+}  // namespace outboard

@@ -1,0 +1,60 @@
+#include "tests/kernels/cases.h"
+
+#include <gtest/gtest.h>
+
+#include "kernels/core/error.h"
+
+namespace outboard::testing {
+
+TensorSpec RandomLayout(DType dtype, const Dims& shape, Random& random) {
+  const int last = static_cast<int>(shape.size()) - 1;
+  const int64_t kind = shape.empty() ? 0 : random.Int(0, 9);
+  if (kind < 5) return TensorSpec::Contiguous(dtype, shape);
+  if (kind < 8) return TensorSpec::WithInnermost(dtype, shape, std::min(1, last));
+  TensorSpec spec = TensorSpec::WithInnermost(dtype, shape, static_cast<int>(random.Int(0, last)));
+  if (kind == 9) {
+    for (int64_t& stride : spec.strides) stride *= 2;
+  }
+  return spec;
+}
+
+void Case::AddInput(const std::string& name, DType dtype, const Dims& shape, Random& random) {
+  TensorSpec spec = RandomLayout(dtype, shape, random);
+  if (!shape.empty() && random.OneIn(16)) spec.strides[random.Int(0, spec.rank() - 1)] = 0;
+  std::vector<double>& data = values[name];
+  data.resize(spec.elements());
+  for (double& value : data) value = random.OnGrid(-3, 3);
+  signature.inputs[name] = spec;
+}
+
+Case RandomCase(std::string_view op, DType dtype, Size size, Random& random) {
+  const ByName<std::pair<decltype(&BiasActCase), int>> generators = {
+      {"bias_act", {BiasActCase, 0}},         {"bias_act_grad", {BiasActCase, 1}},
+      {"bias_act_grad2", {BiasActCase, 2}},   {"upfirdn2d", {Upfirdn2dCase, 0}},
+      {"upfirdn2d_grad", {Upfirdn2dCase, 1}}, {"resample", {ResampleCase, 0}},
+      {"resample_grad", {ResampleCase, 1}},   {"resample_grad2", {ResampleCase, 2}},
+  };
+  const auto found = generators.find(op);
+  if (found == generators.end()) throw std::logic_error(Text("write test cases for ", op));
+  Case test_case = found->second.first(found->second.second, dtype, size, random);
+  test_case.signature.op = op;
+  return test_case;
+}
+
+std::ostream& operator<<(std::ostream& stream, const Case& test_case) {
+  stream << test_case.signature.op << " -> " << Join(test_case.signature.outputs);
+  for (const auto& [name, value] : test_case.signature.attributes) {
+    std::visit(
+        [&, &key = name](const auto& held) {
+          stream << " " << key << "=" << ::testing::PrintToString(held);
+        },
+        value);
+  }
+  for (const auto& [name, spec] : test_case.signature.inputs) {
+    stream << "\n  " << name << ": " << spec.dtype << ToString(spec.shape) << " by "
+           << ToString(spec.strides);
+  }
+  return stream;
+}
+
+}  // namespace outboard::testing

@@ -1,0 +1,85 @@
+// Every operator, back end and type against the reference.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "tests/kernels/harness.h"
+
+namespace outboard::testing {
+namespace {
+
+constexpr std::array kTypes = {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64};
+
+// One rounding of the result may fall either way; arithmetic errs relative to the largest value.
+void ExpectClose(const std::string& name, const Result& actual, const Result& expected) {
+  const double rounding = std::array{0x1p-10, 0x1p-7, 0.0, 0.0}[static_cast<int>(actual.dtype)];
+  double largest = 1;
+  for (const double value : expected.values) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  const double arithmetic = largest * (actual.dtype == DType::kFloat64 ? 1e-12 : 2e-5);
+  ASSERT_EQ(actual.values.size(), expected.values.size());
+  for (size_t i = 0; i < actual.values.size(); ++i) {
+    const double got = actual.values[i];
+    const double want = expected.values[i];
+    if (got == want || (std::isnan(got) && std::isnan(want))) continue;
+    ASSERT_NEAR(got, want, rounding * std::abs(want) + arithmetic) << name << "[" << i << "]";
+  }
+}
+
+class Conformance : public ::testing::TestWithParam<std::tuple<size_t, Backend, DType>> {
+ protected:
+  static void Check(Size size, int cases) {
+    const auto [index, backend, dtype] = GetParam();
+    if (const auto missing = MissingGpu(); missing && backend == Backend::kCuda) {
+      GTEST_SKIP() << *missing;
+    }
+    for (int seed = 0; seed < Repetitions(cases) && !HasFailure(); ++seed) {
+      Random random(seed * kTypes.size() + static_cast<int>(dtype));
+      const Case test_case = RandomCase(AllOperators()[index].name, dtype, size, random);
+      SCOPED_TRACE(Text("seed ", seed, ": ", test_case));
+      const ByName<Result> expected = testing::Run(test_case, Backend::kReference, random);
+      for (const auto& [name, result] : testing::Run(test_case, backend, random)) {
+        ExpectClose(name, result, expected.at(name));
+      }
+    }
+  }
+};
+
+TEST_P(Conformance, SmallCases) { Check(Size::kSmall, 300); }
+
+TEST_P(Conformance, LargeCases) { Check(Size::kLarge, 60); }
+
+INSTANTIATE_TEST_SUITE_P(All, Conformance,
+                         ::testing::Combine(::testing::Range<size_t>(0, AllOperators().size()),
+                                            ::testing::Values(Backend::kCpu, Backend::kCuda),
+                                            ::testing::ValuesIn(kTypes)),
+                         [](const auto& test) {
+                           return Text(
+                               AllOperators()[std::get<0>(test.param)].name,
+                               std::get<1>(test.param) == Backend::kCpu ? "_cpu_" : "_cuda_",
+                               std::get<2>(test.param));
+                         });
+
+TEST(ConformanceCases, ReachEveryKindOfCudaKernel) {
+  const ByName<std::set<std::string_view>> expected = {
+      {"bias_act_grad", {"columns", "rows"}},
+      {"upfirdn2d", {"channels_last", "general", "tiled"}},
+      {"resample_grad", {"general", "linear"}},
+  };
+  for (const auto& [op, kinds] : expected) {
+    std::set<std::string_view> reached;
+    Random random(0);
+    for (int i = 0; i < 60; ++i) {
+      const Case test_case = RandomCase(op, DType::kFloat16, Size::kLarge, random);
+      reached.insert(MakePlan(test_case.signature, Backend::kCuda).kernel_name());
+    }
+    EXPECT_EQ(reached, kinds) << op;
+  }
+}
+
+}  // namespace
+}  // namespace outboard::testing

@@ -1,0 +1,144 @@
+#include "tests/kernels/harness.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstring>
+#include <list>
+
+#include "kernels/core/cuda_check.h"
+#include "kernels/core/numeric.h"
+
+namespace outboard::testing {
+namespace {
+
+// All ones is a NaN in every type, so reading poison shows in the result.
+constexpr std::byte kPoison{0xff};
+constexpr int64_t kGuardBytes = 256;
+
+// Each element's offset, in row-major order. Independent of the copy routines under test.
+std::vector<int64_t> OffsetsOf(const TensorSpec& spec) {
+  std::vector<int64_t> offsets = {0};
+  for (int axis = 0; axis < spec.rank(); ++axis) {
+    std::vector<int64_t> longer;
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < spec.shape[axis]; ++i)
+        longer.push_back(offset + i * spec.strides[axis]);
+    }
+    offsets = std::move(longer);
+  }
+  return offsets;
+}
+
+class Buffer {
+ public:
+  Buffer(int64_t size, int64_t before, int64_t after)
+      : before_(before), bytes_(before + size + after, kPoison) {}
+
+  std::byte* host() { return bytes_.data() + before_; }
+
+  // Returns the address for `backend` to use.
+  std::byte* Lend(Backend backend) {
+    lent_ = bytes_;
+    if (backend != Backend::kCuda) return host();
+    void* memory = nullptr;
+    CheckCuda(cudaMalloc(&memory, bytes_.size()), "allocating");
+    gpu_.reset(static_cast<std::byte*>(memory), cudaFree);
+    CheckCuda(cudaMemcpy(memory, bytes_.data(), bytes_.size(), cudaMemcpyDefault), "uploading");
+    return gpu_.get() + before_;
+  }
+
+  void TakeBack() {
+    if (!gpu_) return;
+    CheckCuda(cudaMemcpy(bytes_.data(), gpu_.get(), bytes_.size(), cudaMemcpyDefault), "running");
+  }
+
+  bool Unchanged() const { return bytes_ == lent_; }
+
+ private:
+  int64_t before_;
+  std::vector<std::byte> bytes_, lent_;
+  std::shared_ptr<std::byte> gpu_;
+};
+
+int64_t RandomLead(DType dtype, Random& random) {
+  return kGuardBytes + (random.OneIn(4) ? random.Int(1, 7) * SizeOf(dtype) : 0);
+}
+
+void Fill(Buffer& buffer, const TensorSpec& spec, const std::vector<double>& values) {
+  VisitType(spec.dtype, [&]<class T>() {
+    auto value = values.begin();
+    for (const int64_t offset : OffsetsOf(spec)) {
+      reinterpret_cast<T*>(buffer.host())[offset] = static_cast<T>(*value++);
+    }
+  });
+}
+
+// Leaves poison in the elements' place.
+Result Extract(Buffer& buffer, const TensorSpec& spec) {
+  Result result{spec.dtype, {}};
+  VisitType(spec.dtype, [&]<class T>() {
+    for (const int64_t offset : OffsetsOf(spec)) {
+      result.values.push_back(Widen(reinterpret_cast<T*>(buffer.host())[offset]));
+      std::fill_n(buffer.host() + offset * sizeof(T), sizeof(T), kPoison);
+    }
+  });
+  return result;
+}
+
+}  // namespace
+
+ByName<Result> Run(const Case& test_case, Backend backend, Random& random, int threads) {
+  const Plan plan = MakePlan(test_case.signature, backend);
+  ByName<Buffer> buffers;
+  Operands operands;
+  for (const auto& [name, spec] : test_case.signature.inputs) {
+    // Ending with its allocation lets a memory checker see reads past an input.
+    Buffer input(spec.extent_bytes(), RandomLead(spec.dtype, random),
+                 random.OneIn(2) ? 0 : kGuardBytes);
+    Fill(input, spec, test_case.values.at(name));
+    operands.inputs[name] = {spec, buffers.emplace(name, input).first->second.Lend(backend)};
+  }
+  for (const auto& [name, planned] : plan.outputs()) {
+    const TensorSpec spec =
+        random.OneIn(6) ? RandomLayout(planned.dtype, planned.shape, random) : planned;
+    const Buffer output(spec.extent_bytes(), RandomLead(spec.dtype, random), kGuardBytes);
+    operands.outputs[name] = {spec, buffers.emplace(name, output).first->second.Lend(backend)};
+  }
+
+  const Call call(plan, operands);
+  Buffer& workspace =
+      buffers.emplace("workspace", Buffer(call.workspace_bytes(), kGuardBytes, kGuardBytes))
+          .first->second;
+  if (backend == Backend::kCuda) {
+    call.Run(workspace.Lend(backend), cudaStream_t{});
+  } else {
+    ThreadPool pool(threads);
+    call.Run(workspace.Lend(backend), pool);
+  }
+
+  for (auto& [name, buffer] : buffers) buffer.TakeBack();
+  std::fill_n(workspace.host(), call.workspace_bytes(), kPoison);
+  ByName<Result> results;
+  for (const auto& [name, view] : operands.outputs) {
+    results[name] = Extract(buffers.at(name), view.spec);
+  }
+  for (const auto& [name, buffer] : buffers) {
+    EXPECT_TRUE(buffer.Unchanged()) << "a stray write in or around " << name;
+  }
+  return results;
+}
+
+std::optional<std::string> MissingGpu() {
+  int count = 0;
+  const cudaError_t result = cudaGetDeviceCount(&count);
+  if (result == cudaSuccess) return std::nullopt;
+  return Text("no usable GPU: ", cudaGetErrorString(result));
+}
+
+int Repetitions(int usual) {
+  const char* effort = std::getenv("OUTBOARD_TEST_EFFORT");
+  return static_cast<int>(std::ceil(usual * (effort != nullptr ? std::stod(effort) : 1)));
+}
+
+}  // namespace outboard::testing

@@ -1,0 +1,26 @@
+// Runs a case on a back end, with poisoned outputs and guard bytes around every buffer.
+#pragma once
+
+#include <optional>
+
+#include "kernels/operators.h"
+#include "tests/kernels/cases.h"
+
+namespace outboard::testing {
+
+struct Result {
+  DType dtype;
+  std::vector<double> values;  // In row-major order.
+};
+
+// Adds a test failure if anything but an output's elements changed. `random` picks the outputs'
+// layouts and every buffer's alignment.
+ByName<Result> Run(const Case& test_case, Backend backend, Random& random, int threads = 3);
+
+// Why CUDA tests cannot run here, if they cannot.
+std::optional<std::string> MissingGpu();
+
+// `usual`, scaled by the factor in OUTBOARD_TEST_EFFORT: lower under a sanitizer, higher to soak.
+int Repetitions(int usual);
+
+}  // namespace outboard::testing

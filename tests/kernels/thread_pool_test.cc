@@ -1,0 +1,34 @@
+#include "kernels/core/thread_pool.h"
+
+#include <gtest/gtest.h>
+
+namespace outboard {
+namespace {
+
+TEST(ThreadPool, ConcurrentLoopsEachVisitEveryIndexOnce) {
+  ThreadPool pool(3);
+  std::vector<std::jthread> callers;
+  callers.reserve(4);
+  for (int caller = 0; caller < 4; ++caller) {
+    callers.emplace_back([&] {
+      for (int count = 0; count < 200; ++count) {
+        std::vector<int> visits(count);
+        pool.ParallelFor(count, 1e6, [&](int64_t begin, int64_t end) {
+          while (begin < end) ++visits[begin++];
+        });
+        EXPECT_EQ(visits, std::vector<int>(count, 1));
+      }
+    });
+  }
+}
+
+TEST(ThreadPool, RethrowsOnTheCaller) {
+  ThreadPool pool(3);
+  const auto fail_late = [](int64_t /*begin*/, int64_t end) {
+    if (end == 100) throw std::bad_alloc();
+  };
+  EXPECT_THROW(pool.ParallelFor(100, 1e6, fail_late), std::bad_alloc);
+}
+
+}  // namespace
+}  // namespace outboard

@@ -1,0 +1,38 @@
+"""Helpers that several test files share."""
+
+import contextlib
+import subprocess
+import sys
+import time
+
+
+def eventually(condition, seconds=5):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+@contextlib.contextmanager
+def running(*command, **options):
+    """A process that is killed at the end of the block, if it still runs."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def running_python(code, *arguments, **options):
+    return running(sys.executable, "-c", code, *arguments, **options)
+
+
+def growth(server, metric, **labels):
+    """A function that tells how much the metric has grown since this call."""
+    before = server.metric(metric, **labels)
+    return lambda: server.metric(metric, **labels) - before
+
+
+def wait_until_serving(process):
+    assert any("serving on" in line for line in process.stdout)

@@ -1,0 +1,29 @@
+# Checks all code, tests too. Sourced by ./dev after a build, from the repository's root.
+
+install_system_packages clang-format-19 clang-tidy-19 shellcheck
+
+sources() { find kernels proto server client tests -type f -regextype egrep -regex ".*\.($1)"; }
+
+say "Python"
+ruff format --check --quiet
+ruff check --quiet
+mypy
+
+say "Protocol"
+buf lint proto
+buf format --diff --exit-code proto
+
+say "Shell"
+shellcheck --shell=bash --external-sources dev .ci/run tools/*.sh
+
+say "C++ and CUDA"
+sources 'cc|h|cu|cuh' | xargs clang-format-19 --dry-run --Werror
+
+# Clang cannot use nvcc's command lines. Its CUDA wrapper also includes two headers that are not
+# part of the CUDA 13 compiler and that nothing here needs.
+mkdir -p build/lint
+touch build/lint/{texture_fetch_functions,curand_mtgp32_kernel}.h
+tidy_cuda=(-x cuda -std=c++20 -I. -idirafter build/lint --cuda-host-only -nocudalib
+  --cuda-path="$(dirname "$(dirname "$(realpath "$CUDACXX")")")" -Wno-unknown-cuda-version)
+sources cu | xargs -P "$(nproc)" -I FILE clang-tidy-19 --quiet FILE -- "${tidy_cuda[@]}"
+sources cc | xargs -P "$(nproc)" -n 1 clang-tidy-19 --quiet -p build

@@ -1,0 +1,77 @@
+# Installs what is missing and builds. Sourced by ./dev, from the repository's root.
+
+BUILD_PACKAGES=(
+  g++ make pkg-config python3 python3-venv
+  libabsl-dev libc-ares-dev libgrpc++-dev libgrpc-dev libprotobuf-dev libre2-dev libssl-dev
+  protobuf-compiler protobuf-compiler-grpc zlib1g-dev
+  libcivetweb-dev prometheus-cpp-dev libgmock-dev libgtest-dev
+)
+CUDA_WHEELS=(
+  nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88
+  nvidia-cuda-cccl==13.0.85 nvidia-cuda-runtime==13.0.96
+)
+
+say() { printf '\033[1m== %s\033[0m\n' "$*" >&2; }
+
+install_system_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "This is not Debian or Ubuntu; assuming that you have the equivalents of: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  # One broken third-party source fails the update, but need not stop the installation.
+  "${as_root[@]}" apt-get -qq update || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_python_packages() {
+  [[ -x .venv/bin/pip ]] || /usr/bin/python3 -m venv .venv
+  export PATH=$PWD/.venv/bin:$PATH
+  cmp -s requirements-dev.txt .venv/installed.txt && return
+  say "Installing Python packages into .venv (about 3 GB, most of it PyTorch)"
+  pip install -q -r requirements-dev.txt
+  cp requirements-dev.txt .venv/installed.txt
+}
+
+# Sets CUDACXX to a CUDA 13 compiler: the machine's, or else the one in NVIDIA's wheels.
+find_nvcc() {
+  CUDACXX=${CUDACXX:-$(command -v nvcc || true)}
+  if [[ -z $CUDACXX || $("$CUDACXX" --version) != *"release 13."* ]]; then
+    local toolkit=$PWD/.venv/cuda/nvidia/cu13
+    if [[ ! -e $toolkit/lib64 ]]; then
+      say "Installing NVIDIA's CUDA compiler into .venv"
+      pip install -q --upgrade --no-deps --target .venv/cuda "${CUDA_WHEELS[@]}"
+      ln -s lib "$toolkit/lib64" # Where nvcc looks.
+    fi
+    CUDACXX=$toolkit/bin/nvcc
+  fi
+  export CUDACXX
+}
+
+# Those of this machine's GPUs that CUDA 13 supports, or else Hopper.
+local_architectures() {
+  { nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null || true; } |
+    awk '/^[0-9]+\.[0-9]$/ && $1 >= 7.5 { print $1 * 10 }' | sort -u | paste -sd ';' | grep . ||
+    echo 90
+}
+
+# $1 is ON to build the C++ tests too.
+build() {
+  install_system_packages "${BUILD_PACKAGES[@]}"
+  install_python_packages
+  find_nvcc
+  say "Building (the first time takes several minutes)"
+  pip install -q --no-build-isolation --no-deps --editable . \
+    --config-settings build-dir=build \
+    --config-settings cmake.define.OUTBOARD_STRICT="${CI:-OFF}" \
+    --config-settings cmake.define.OUTBOARD_TESTS="$1" \
+    --config-settings cmake.define.CMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-$(local_architectures)}"
+}
