@@ -118,10 +118,20 @@ __device__ __forceinline__ void StoreTile(const TiledTensor<T>& tensor, const Wi
   });
 }
 
+// All ones if 0 <= index < count. The compiler would turn a comparison back into predicates.
+__device__ __forceinline__ unsigned MaskWithin(int index, int count) {
+  return static_cast<unsigned>(((index - count) & ~index) >> 31);
+}
+
+__device__ __forceinline__ float Masked(float value, unsigned mask, unsigned other_mask) {
+  return __uint_as_float(__float_as_uint(value) & mask & other_mask);
+}
+
 template <class T, class Row>
 __global__ void __launch_bounds__(tuning::kMostThreads)
     Tiled(const __grid_constant__ TiledWork<T> work) {
   constexpr Variant V = Row::kVariant;
+  constexpr int kColumns = V.Window(V.item_x);
   extern __shared__ __align__(kPackBytes) std::byte storage[];
   __shared__ SharedFilter<V> filter;
 
@@ -137,7 +147,7 @@ __global__ void __launch_bounds__(tuning::kMostThreads)
   const int in_y = work.y.origin + V.Advance(tile_y * height);
 
   const Window<const T> in(
-      work.in, storage,
+      work.in, storage + V.MarginBytes(sizeof(T)),
       work.planes > 1 ? Span{0, work.y.in} : Span::Clipped(in_y, V.Window(height), work.y.in),
       work.whole_rows ? Span{0, work.x.in} : Span::Clipped(in_x, V.Window(width), work.x.in),
       work.y.in, work.x.in, plane, planes, work.whole_rows);
@@ -160,16 +170,23 @@ __global__ void __launch_bounds__(tuning::kMostThreads)
       const int left = in_x - in.columns.begin + item_x * V.Advance(V.item_x);
       const int out_top = out_y - out.rows.begin + item_y * V.item_y;
       const int out_left = out_x - out.columns.begin + item_x * V.item_x;
-      // Far outside the image no row is read, and the offset must not overflow.
-      const int safe_top = min(max(top, -V.Window(V.item_y)), in.rows.size);
-      const T* source = in.shared + (own_plane * work.y.in + safe_top) * work.in.pitch + left;
+      // Samples outside the image are read from nearby and masked. Conditional loads would run out
+      // of predicate registers, and zero weights would spread a neighbour's NaN.
+      const int near_left = min(max(left, -kColumns), in.columns.size);
+      const int near_top = min(max(top, -V.Window(V.item_y)), in.rows.size);
+      const int first = (own_plane * work.y.in + near_top) * work.in.pitch + near_left;
+      unsigned column_masks[kColumns];
+#pragma unroll
+      for (int column = 0; column < kColumns; ++column) {
+        column_masks[column] = MaskWithin(left + column, in.columns.size);
+      }
       T* target = out.shared + (own_plane * work.y.out + out_top) * work.out.pitch + out_left;
       FilterItem<V, kSeparable, 1>(
           taps,
-          [&, top, left](int row, int column) -> Pixel<1> {
-            const bool present =
-                Within(top + row, in.rows.size) && Within(left + column, in.columns.size);
-            return {present ? Widen(source[row * work.in.pitch + column]) : 0};
+          [&](int row, int column) -> Pixel<1> {
+            const unsigned row_mask = MaskWithin(top + row, in.rows.size);
+            const T* source = in.shared + static_cast<int>((first + row * work.in.pitch) & row_mask);
+            return {Masked(Widen(source[column]), column_masks[column], row_mask)};
           },
           [&](int y, int x, const Pixel<1>& pixel) {
             if (Within(out_top + y, out.rows.size) && Within(out_left + x, out.columns.size)) {

@@ -59,7 +59,7 @@ Tiling TileOf(const Plan& plan, const Variant& variant, int items) {
   const auto bytes = [&](int rows, int pitch) {
     return RoundUp(tiling.planes * rows * pitch * element, kPackBytes) + 2 * kPackBytes;
   };
-  tiling.in_bytes = bytes(in_rows, tiling.in_pitch);
+  tiling.in_bytes = bytes(in_rows, tiling.in_pitch) + 2 * variant.MarginBytes(element);
   tiling.out_bytes = bytes(std::min(out_rows, y.out), tiling.out_pitch);
   tiling.whole_rows = whole_rows;
   tiling.threads =

@@ -20,6 +20,8 @@ struct Variant {
   constexpr int Window(int outputs) const { return ((outputs - 1) * down + taps - 1) / up + 1; }
   // The input samples that `outputs` outputs advance by.
   constexpr int Advance(int outputs) const { return outputs * down / up; }
+  // Spare shared memory on both sides of an input tile, which masked loads may touch.
+  constexpr int MarginBytes(int element) const { return RoundUp(Window(item_x) * element, 16); }
 };
 
 // Items start `shift` outputs before the image, so that their first tap falls on an input sample
