@@ -14,7 +14,7 @@ struct Shape {
 inline constexpr int kWarps = 4;
 
 // By the number of axes, from 1.
-inline constexpr auto kForward = std::to_array<Shape>({{4, 1, 8}, {4, 1, 8}, {2, 1, 8}});
+inline constexpr auto kForward = std::to_array<Shape>({{4, 1, 8}, {4, 1, 8}, {1, 2, 10}});
 inline constexpr auto kBackward = std::to_array<Shape>({{2, 1, 8}, {2, 1, 8}, {1, 1, 8}});
 
 // With innermost channels, lanes share a point as long as each keeps this many.

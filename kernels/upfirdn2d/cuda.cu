@@ -73,7 +73,9 @@ struct TableRow {
 template <class T, class Row>
 void LaunchVariant(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
   constexpr size_t kPixelBytes = sizeof(StoredPixel<T>);
-  if (plan.lanes == 1) {
+  if constexpr (Row::kVariant.from_width > 0) {
+    if constexpr (sizeof(T) == 2) LaunchTiled<T, Row>(plan, buffers, stream);
+  } else if (plan.lanes == 1) {
     LaunchTiled<T, Row>(plan, buffers, stream);
   } else if (IsAligned(buffers.inputs[kImage], kPixelBytes) &&
              IsAligned(buffers.outputs[0], kPixelBytes)) {

@@ -185,7 +185,8 @@ __global__ void __launch_bounds__(tuning::kMostThreads)
           taps,
           [&](int row, int column) -> Pixel<1> {
             const unsigned row_mask = MaskWithin(top + row, in.rows.size);
-            const T* source = in.shared + static_cast<int>((first + row * work.in.pitch) & row_mask);
+            const T* source =
+                in.shared + static_cast<int>((first + row * work.in.pitch) & row_mask);
             return {Masked(Widen(source[column]), column_masks[column], row_mask)};
           },
           [&](int y, int x, const Pixel<1>& pixel) {

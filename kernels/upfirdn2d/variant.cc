@@ -88,6 +88,9 @@ void ChooseVariant(Plan& plan) {
   if (plan.lanes > 1 && plan.lanes % kLanesPerThread != 0) return;
   for (int index = 0; index < std::ssize(tuning::kVariants); ++index) {
     const Variant& variant = tuning::kVariants[index];
+    const bool wide_enough =
+        SizeOf(plan.dtype) == 2 && plan.lanes == 1 && plan.x.out >= variant.from_width;
+    if (variant.from_width > 0 && !wide_enough) continue;
     if (variant.separable == plan.separable && Matches(variant, plan.x) &&
         Matches(variant, plan.y)) {
       plan.variant = index;

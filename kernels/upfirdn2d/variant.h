@@ -15,6 +15,7 @@ struct Variant {
   int up, down;
   int item_x, item_y;  // The outputs that a thread computes at once; multiples of `up`.
   int tile_bytes;      // The shared memory to aim for.
+  int from_width = 0;  // If set, only for planar 16-bit data with outputs at least this wide.
 
   // The input samples under `outputs` consecutive outputs, the first of which starts on a sample.
   constexpr int Window(int outputs) const { return ((outputs - 1) * down + taps - 1) / up + 1; }

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 import outboard
-from bench import peers, report, timing
+from bench import footprint, peers, report, timing
 from bench.workloads import Problem, all_rows
 from outboard._local_server import local_server
 
@@ -66,9 +66,11 @@ def main():
     print(f"Floors are at the measured copy rate, {copy_rate / 1e3:.0f} GB/s.")
     print("The plugin's times were recorded on an H100 (or H200), with contiguous tensors.")
     with local_server("--device=cuda:0") as server:
-        outboard.connect(server.address)
+        connection = outboard.connect(server.address)
         for row in rows:
             measure(row, copy_rate, options)
+        connection.close()
+        footprint.report(server)
     torch.cuda.empty_cache()
     composed = [row for row in rows if row["op"] != "grid_sample"]
     if "compiled" in options.peers and composed:

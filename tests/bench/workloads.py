@@ -42,7 +42,7 @@ def all_rows():
 def near_identity_grid(shape):
     """Shrinks by 2% and turns by 0.02 radians."""
     axes = len(shape) - 2
-    matrix = torch.eye(axes, axes + 1, device="cuda")
+    matrix = 0.98 * torch.eye(axes, axes + 1, device="cuda")
     cosine, sine = 0.98 * math.cos(0.02), 0.98 * math.sin(0.02)
     matrix[:2, :2] = torch.tensor([[cosine, -sine], [sine, cosine]])
     return torch.nn.functional.affine_grid(matrix.expand(shape[0], -1, -1), shape, False)

@@ -51,7 +51,13 @@ class _NumPy(NativeKind):
 
 class _CuPy(NativeKind):
     def view(self, name: str, array: Any) -> View:
-        return _dlpack.view_of(name, array)
+        import cupy
+
+        # Not by DLPack, where CuPy garbles negative strides.
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        spec = Spec(checked_dtype(name, array.dtype.name), array.shape, strides)
+        stream = cupy.cuda.get_current_stream(array.device.id).ptr
+        return View(spec, array.data.ptr, array, array.device.id, stream)
 
     def empty(self, spec: Spec, like: Any) -> Any:
         import cupy

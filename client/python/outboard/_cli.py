@@ -24,7 +24,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     if sys.argv[1:2] == ["serve"]:
-        server = built_file("outboard-server")
+        server = str(built_file("outboard-server"))
         os.execv(server, [server, *sys.argv[2:]])
     arguments = _parser().parse_args()
     try:

@@ -49,7 +49,7 @@ def local_server(
         address = f"unix:{directory}/server.sock"
         log = Path(directory, "log")
         listen = ",".join([address, *also_listen])
-        command = [built_file("outboard-server"), "--listen", listen, "--metrics", "127.0.0.1:0"]
+        command = [str(built_file("outboard-server")), f"--listen={listen}", "--metrics=127.0.0.1:0"]
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [*launcher, *command, *flags],

@@ -64,7 +64,7 @@ def _place_of(link: Link, view: View) -> tuple[int, int] | None:
     if link.attachment is None or min(view.spec.strides, default=0) < 0:
         return None
     block = _shared_memory.block_at(view.address)
-    return block and (link.attachment.host_region(block), view.address - block.address)
+    return (link.attachment.host_region(block), view.address - block.address) if block else None
 
 
 def _place_on_gpu(link: Link, gpu: int, view: View) -> tuple[int, int] | str:
