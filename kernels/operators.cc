@@ -1,6 +1,7 @@
 #include "kernels/operators.h"
 
 #include "kernels/bias_act/bias_act.h"
+#include "kernels/copy/copy.h"
 #include "kernels/resample/resample.h"
 #include "kernels/upfirdn2d/upfirdn2d.h"
 
@@ -11,7 +12,8 @@ std::span<const Operator> AllOperators() {
   static constexpr auto kOperators = OperatorList<  //
       BiasAct, BiasActGrad, BiasActGrad2,           //
       Upfirdn2d, Upfirdn2dGrad,                     //
-      Resample, ResampleGrad, ResampleGrad2>();
+      Resample, ResampleGrad, ResampleGrad2,        //
+      CopyOperator>();
   return kOperators;
 }
 

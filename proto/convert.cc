@@ -1,7 +1,5 @@
 #include "proto/convert.h"
 
-#include <new>
-
 namespace outboard {
 namespace {
 
@@ -125,18 +123,6 @@ Error ErrorOf(const v1::Status& status) {
   }
   return {static_cast<Code>(status.code()), status.message(),
           request.field_violations().empty() ? "" : request.field_violations(0).field()};
-}
-
-Error CurrentError() {
-  try {
-    throw;
-  } catch (const Error& error) {
-    return error;
-  } catch (const std::bad_alloc&) {
-    return {Code::kResourceExhausted, "the server is out of host memory; split the call"};
-  } catch (const std::exception& error) {
-    return {Code::kInternal, Printable(error.what())};
-  }
 }
 
 }  // namespace outboard

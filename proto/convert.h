@@ -24,7 +24,4 @@ v1::Call ToMessage(const Signature& signature);
 v1::Status ToMessage(const Error& error);
 Error ErrorOf(const v1::Status& status);
 
-// Describes the exception that is being handled.
-Error CurrentError();
-
 }  // namespace outboard

@@ -38,19 +38,25 @@ std::unique_ptr<Device> ChooseGpu(const std::string& choice, ThreadPool& pool, M
 
 }  // namespace
 
-Server::Server(const Options& options)
-    : pool_(options.threads),
+Server::Server(Options options)
+    : options_(std::move(options)),
+      pool_(options_.threads),
       host_(OpenCpu(pool_)),
-      gpu_(ChooseGpu(options.device, pool_, metrics_)),
+      gpu_(ChooseGpu(options_.device, pool_, metrics_)),
       device_(gpu_ ? *gpu_ : *host_),
-      attachments_(metrics_),
-      service_(device_, *host_, attachments_, metrics_) {
-  metrics_.DescribeBuild(device_.info().id);
-  Listen(options);
+      attachments_(options_.limits, metrics_),
+      lanes_(device_, metrics_),
+      attachment_protocol_(attachments_, lanes_, device_.info().gpu),
+      service_(device_, *host_, attachments_, options_.limits, metrics_) {
+  metrics_.DescribeBuild(device_.info().id, device_.info().mps);
+  if (gpu_ && !device_.info().mps) {
+    Log("MPS is off, so each call on GPU tensors costs two context switches; see: outboard doctor");
+  }
+  Listen();
 }
 
-void Server::Listen(const Options& options) {
-  std::vector<std::string> addresses = options.listen;
+void Server::Listen() {
+  std::vector<std::string> addresses = options_.listen;
   if (addresses.empty()) {
     PrepareDefaultDirectory();
     addresses = {DefaultAddress()};
@@ -64,13 +70,13 @@ void Server::Listen(const Options& options) {
   for (size_t i = 0; i < addresses.size(); ++i) {
     if (const auto path = UnixPathOf(addresses[i])) {
       claims_.emplace_back(*path);
-      attachment_sockets_.emplace_back(AttachmentPathOf(*path), attachments_, device_.info().gpu);
+      attachment_sockets_.emplace_back(AttachmentPathOf(*path), attachment_protocol_);
     } else {
-      ValidateTcpAddress(addresses[i], options.insecure);
+      ValidateTcpAddress(addresses[i], options_.insecure);
     }
     builder.AddListeningPort(addresses[i], grpc::InsecureServerCredentials(), &ports[i]);
   }
-  const std::string metrics = options.metrics.empty() ? "" : metrics_.Expose(options.metrics);
+  const std::string metrics = options_.metrics.empty() ? "" : metrics_.Expose(options_.metrics);
   grpc_ = builder.BuildAndStart();
   if (!grpc_) {
     throw InvalidArgument("--listen", "cannot listen on ", Printable(Join(addresses)),
@@ -87,16 +93,20 @@ void Server::Listen(const Options& options) {
 }
 
 void Server::Tend() {
-  const int64_t calls = service_.calls();
-  if (calls == std::exchange(calls_seen_, calls) && calls != std::exchange(calls_trimmed_, calls)) {
+  const int64_t runs = host_->runs() + (gpu_ ? gpu_->runs() : 0);
+  if (runs == std::exchange(runs_seen_, runs) && runs != std::exchange(runs_trimmed_, runs)) {
     device_.Trim();
     malloc_trim(0);
   }
 }
 
-void Server::Drain(absl::Duration grace) {
+void Server::Drain() {
+  const absl::Time deadline = absl::Now() + options_.drain;
   grpc_->GetHealthCheckService()->Shutdown();
-  grpc_->Shutdown(absl::ToChronoTime(absl::Now() + grace));
+  lanes_.Close();
+  service_.EndAttachments();
+  grpc_->Shutdown(absl::ToChronoTime(deadline));
+  lanes_.AwaitDrained(deadline);
 }
 
 }  // namespace outboard::server

@@ -8,45 +8,41 @@
 #include <string>
 #include <vector>
 
-#include "server/memory/attachment_socket.h"
+#include "server/options.h"
+#include "server/rpc/attachment_socket.h"
 #include "server/rpc/listen.h"
 #include "server/rpc/service.h"
 
 namespace outboard::server {
 
-struct Options {
-  std::vector<std::string> listen;  // None means the default socket.
-  std::string device = "auto";
-  std::string metrics;
-  int threads = 1;
-  bool insecure = false;
-};
-
 // The whole server: it serves from its construction on.
 class Server {
  public:
   // Throws an Error that says what to change.
-  explicit Server(const Options& options);
+  explicit Server(Options options);
 
   // To be called about once a second. Gives memory back when calls have paused.
   void Tend();
 
-  // Refuses new calls, and gives those in progress `grace` before it cancels them.
-  void Drain(absl::Duration grace);
+  // Refuses new calls, and gives those in progress the drain time before it cancels them.
+  void Drain();
 
  private:
-  void Listen(const Options& options);
+  void Listen();
 
+  Options options_;
   Metrics metrics_;
   ThreadPool pool_;
   std::unique_ptr<Device> host_, gpu_;
   Device& device_;
   Attachments attachments_;
+  Lanes lanes_;
+  AttachmentProtocol attachment_protocol_;
   Service service_;
   std::list<SocketClaim> claims_;
   std::list<AttachmentSocket> attachment_sockets_;
   std::unique_ptr<grpc::Server> grpc_;
-  int64_t calls_seen_ = 0, calls_trimmed_ = 0;
+  int64_t runs_seen_ = 0, runs_trimmed_ = 0;
 };
 
 }  // namespace outboard::server

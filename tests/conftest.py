@@ -59,6 +59,14 @@ def server(server_on, device):
         yield server
 
 
+@pytest.fixture(params=["served", "embedded"])
+def engine(request, server_on, device):
+    """Connects `outboard` to a server on each device, and then to the embedded kernels."""
+    address = server_on(device).address if request.param == "served" else "embedded"
+    with contextlib.closing(outboard.connect(address)) as connection:
+        yield connection
+
+
 @pytest.fixture
 def gpu_server(server_on):
     server = server_on("cuda")

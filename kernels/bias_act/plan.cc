@@ -106,9 +106,9 @@ Plan PlanTensors(Planner& planner, Plan plan, std::initializer_list<int> streams
   const TensorSpec layout = planner.Input(*streams.begin()).Densified();
   for (const int slot : streams) {
     planner.InputLike(slot, layout);
-    planner.Read(slot, layout);
+    planner.Read(slot, layout, Access::kStreamed);
   }
-  planner.Write(kResult, layout);
+  planner.Write(kResult, layout, Access::kStreamed);
   plan.dtype = layout.dtype;
   plan.elements = plan.inner = plan.logical_inner = layout.elements();
   plan.wide_bias = PlanVector(planner, kB, "b", layout, plan);

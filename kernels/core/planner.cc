@@ -92,11 +92,13 @@ Names Planner::Strings(std::string_view name, Names fallback) const {
   return fallback;
 }
 
-void Planner::Read(int input, TensorSpec layout) {
+void Planner::Read(int input, TensorSpec layout, Access access) {
+  requirements_.streamed_inputs[input] = access == Access::kStreamed;
   requirements_.inputs[input] = std::move(layout);
 }
 
-void Planner::Write(int output, TensorSpec layout) {
+void Planner::Write(int output, TensorSpec layout, Access access) {
+  requirements_.streamed_outputs[output] = access == Access::kStreamed;
   requirements_.outputs[output] = std::move(layout);
 }
 

@@ -13,9 +13,14 @@ namespace outboard {
 
 enum class Backend : uint8_t { kReference, kCpu, kCuda };
 
+// A kernel can use a streamed tensor in pinned host memory at the speed of a copy: it passes over
+// it once, in wide and ordered accesses.
+enum class Access : uint8_t { kAny, kStreamed };
+
 // What an operator's kernels expect of their buffers.
 struct Requirements {
   std::array<std::optional<TensorSpec>, kMaxTensors> inputs, outputs;
+  std::array<bool, kMaxTensors> streamed_inputs = {}, streamed_outputs = {};
   int64_t workspace_bytes = 0;
   std::string_view kernel = "general";  // Names the kind of kernel chosen.
 };
@@ -58,8 +63,8 @@ class Planner {
 
   // The kernels read or write the tensor in this type and layout. A tensor that the caller holds
   // otherwise is copied.
-  void Read(int input, TensorSpec layout);
-  void Write(int output, TensorSpec layout);
+  void Read(int input, TensorSpec layout, Access access = Access::kAny);
+  void Write(int output, TensorSpec layout, Access access = Access::kAny);
   void ReserveWorkspace(int64_t bytes) { requirements_.workspace_bytes = bytes; }
   void NameKernel(std::string_view name) { requirements_.kernel = name; }
 

@@ -104,13 +104,15 @@ Plan PlanLayout(Planner& planner, Plan plan, const TensorSpec& image, std::strin
       planner.backend() != Backend::kReference &&
       !image.SameLayout(TensorSpec::Contiguous(plan.dtype, image.shape)) &&
       image.SameLayout(TensorSpec::WithInnermost(plan.dtype, image.shape, 1));
-  const int innermost = channels_last ? 1 : 3;
-  planner.Read(kImage, TensorSpec::WithInnermost(plan.dtype, image.shape, innermost));
-  planner.Write(0, TensorSpec::WithInnermost(plan.dtype, out_shape, innermost));
   plan.lanes = channels_last ? image.shape[1] : 1;
   plan.images = image.shape[0] * (channels_last ? 1 : image.shape[1]);
   if (planner.backend() == Backend::kCuda && plan.x.out > 0 && plan.y.out > 0) ChooseVariant(plan);
   if (plan.variant >= 0) planner.NameKernel(channels_last ? "channels_last" : "tiled");
+  const int innermost = channels_last ? 1 : 3;
+  const bool tiled = plan.variant >= 0 && !channels_last;
+  planner.Read(kImage, TensorSpec::WithInnermost(plan.dtype, image.shape, innermost),
+               tiled ? Access::kStreamed : Access::kAny);
+  planner.Write(0, TensorSpec::WithInnermost(plan.dtype, out_shape, innermost), Access::kStreamed);
   return plan;
 }
 

@@ -1,66 +1,12 @@
 #include <absl/synchronization/mutex.h>
 
-#include "kernels/core/copy.h"
 #include "kernels/core/cuda_check.h"
 #include "server/execution/device.h"
+#include "server/execution/session.h"
 #include "server/execution/stopwatch.h"
-#include "server/memory/region.h"
 
 namespace outboard::server {
 namespace {
-
-// One call's stream and GPU memory. Its end waits for the GPU.
-class Session {
- public:
-  explicit Session(cudaStream_t stream) : stream_(stream) {}
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  ~Session() {
-    for (void* memory : allocations_) cudaFreeAsync(memory, stream_);
-    cudaStreamSynchronize(stream_);
-  }
-
-  cudaStream_t stream() const { return stream_; }
-
-  std::byte* Allocate(int64_t bytes) {
-    if (bytes == 0) return nullptr;
-    void* memory = nullptr;
-    CheckCuda(cudaMallocAsync(&memory, bytes, stream_), Text("allocating ", bytes, " bytes"));
-    allocations_.push_back(memory);
-    return static_cast<std::byte*>(memory);
-  }
-
-  void Transfer(const TensorView& from, const TensorView& to) const {
-    CheckCuda(
-        cudaMemcpyAsync(to.data, from.data, to.spec.extent_bytes(), cudaMemcpyDefault, stream_),
-        "copying a tensor");
-  }
-
-  void Wait() const { CheckCuda(cudaStreamSynchronize(stream_), "running the call"); }
-
- private:
-  cudaStream_t stream_;
-  std::vector<void*> allocations_;
-};
-
-// A host tensor's twin on the GPU. One with gaps travels by way of a dense copy on the host.
-struct Mirror {
-  TensorView host, packed, gpu;
-  std::shared_ptr<std::byte> packing;
-};
-
-Mirror MirrorOf(const TensorView& host, Session& session, Traffic& traffic) {
-  Mirror mirror{host, host, {}, nullptr};
-  if (host.spec.extent_bytes() > host.spec.elements() * SizeOf(host.spec.dtype)) {
-    mirror.packed.spec = host.spec.Densified();
-    mirror.packing = AllocateHost(mirror.packed.spec.extent_bytes());
-    mirror.packed.data = mirror.packing.get();
-    traffic.rearranged_bytes += mirror.packed.spec.extent_bytes();
-  }
-  mirror.gpu = {mirror.packed.spec, session.Allocate(mirror.packed.spec.extent_bytes())};
-  traffic.transferred_bytes += mirror.packed.spec.extent_bytes();
-  return mirror;
-}
 
 class CudaDevice final : public Device {
  public:
@@ -72,6 +18,9 @@ class CudaDevice final : public Device {
              std::string(properties.uuid.bytes, sizeof properties.uuid.bytes)};
     Select();
     CheckKernelsRunHere();
+    int mps = 0;
+    cudaDeviceGetAttribute(&mps, cudaDevAttrMpsEnabled, gpu);
+    info_.mps = mps != 0;
     // Mapping memory takes milliseconds, so calls reuse it until Trim.
     uint64_t keep = UINT64_MAX;
     CheckCuda(cudaDeviceGetDefaultMemPool(&memory_, gpu), "opening the memory pool");
@@ -81,40 +30,19 @@ class CudaDevice final : public Device {
 
   const DeviceInfo& info() const override { return info_; }
 
-  std::vector<double> Run(Work& work) override {
+  std::unique_ptr<Region> AllocateResident(uint64_t size) override {
     Select();
+    void* base = nullptr;
+    CheckCuda(cudaMalloc(&base, size), Text("allocating ", size, " bytes"));
+    const std::shared_ptr<std::byte> memory(static_cast<std::byte*>(base),
+                                            [gpu = gpu_](std::byte* start) {
+                                              cudaSetDevice(gpu);
+                                              cudaFree(start);
+                                            });
     const auto stream = BorrowStream();
-    std::vector<Mirror> inputs;
-    std::vector<Mirror> outputs;
-    Session session(stream.get());
-    Operands operands = work.operands;
-    for (auto [tensors, mirrors] :
-         {std::pair{&operands.inputs, &inputs}, {&operands.outputs, &outputs}}) {
-      for (auto& [name, view] : *tensors) {
-        if (view.spec.elements() == 0 || work.on_gpu.contains(view.data)) continue;
-        view = mirrors->emplace_back(MirrorOf(view, session, work.traffic)).gpu;
-      }
-    }
-    const Call call(work.plan, operands);
-    std::byte* workspace = session.Allocate(call.workspace_bytes());
-    std::byte* flush = session.Allocate(work.timed_runs > 0 ? kCacheFlushBytes : 0);
-    work.traffic.rearranged_bytes += call.rearranged_bytes();
-    ReportMemory();
-
-    for (const Mirror& input : inputs) {
-      if (input.packing) Copy(input.host, input.packed, pool_);
-      session.Transfer(input.packed, input.gpu);
-    }
-    const auto enqueue = [&] { call.Run(workspace, session.stream()); };
-    enqueue();
-    std::vector<double> seconds(work.timed_runs);
-    for (double& time : seconds) time = TimeOnGpu(enqueue, flush, session.stream());
-    for (const Mirror& output : outputs) session.Transfer(output.gpu, output.packed);
-    session.Wait();
-    for (const Mirror& output : outputs) {
-      if (output.packing) Copy(output.packed, output.host, pool_);
-    }
-    return seconds;
+    CheckCuda(cudaMemsetAsync(base, 0, size, stream.get()), "clearing memory");
+    CheckCuda(cudaStreamSynchronize(stream.get()), "clearing memory");
+    return std::make_unique<Region>(memory, size, Region::Traits{.on_gpu = true, .resident = true});
   }
 
   void Trim() override {
@@ -123,6 +51,24 @@ class CudaDevice final : public Device {
   }
 
  private:
+  std::vector<double> Execute(Work& work) override {
+    Select();
+    const auto stream = BorrowStream();
+    Session session(work, gpu_, stream.get(), pool_);
+    const BoundWork bound(work, session.views());
+    std::byte* workspace = session.Allocate(bound.workspace_bytes());
+    std::byte* flush = session.Allocate(work.timed_runs > 0 ? kCacheFlushBytes : 0);
+    ReportMemory();
+
+    session.Upload();
+    const auto enqueue = [&] { bound.Run(workspace, stream.get()); };
+    enqueue();
+    std::vector<double> seconds(work.timed_runs);
+    for (double& time : seconds) time = TimeOnGpu(enqueue, flush, stream.get());
+    session.Download();
+    return seconds;
+  }
+
   void Select() const { CheckCuda(cudaSetDevice(gpu_), "selecting the GPU"); }
 
   void ReportMemory() {

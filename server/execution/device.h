@@ -1,30 +1,23 @@
 #pragma once
 
+#include <absl/cleanup/cleanup.h>
+
+#include <atomic>
 #include <memory>
 #include <optional>
-#include <set>
 #include <string>
 #include <vector>
 
-#include "kernels/core/plan.h"
-#include "server/metrics/metrics.h"
+#include "server/execution/work.h"
 
 namespace outboard::server {
-
-// A planned call's tensors, wherever the client put them.
-struct Work {
-  const Plan& plan;
-  Operands operands = {};
-  std::set<const std::byte*> on_gpu = {};  // Of the operands' addresses.
-  int timed_runs = 0;                      // After the first run.
-  Traffic traffic = {};
-};
 
 struct DeviceInfo {
   std::string id;  // "cpu" or "cuda:N"
   std::string name;
   std::optional<int> gpu;
   std::string gpu_uuid;
+  bool mps = false;
 };
 
 // Where operators run. Thread-safe.
@@ -37,10 +30,24 @@ class Device {
 
   // Returns when the device has finished with the operands, also if it throws; memory runs out
   // before any output is written. Adds to the work's traffic and returns the timed runs' seconds.
-  virtual std::vector<double> Run(Work& work) = 0;
+  std::vector<double> Run(Work& work) {
+    ++runs_;
+    const absl::Cleanup ended = [this] { ++runs_; };
+    return Execute(work);
+  }
+  // Changes whenever a run starts or ends.
+  int64_t runs() const { return runs_; }
+
+  // Zeroed. Throws if there is too little memory.
+  virtual std::unique_ptr<Region> AllocateResident(uint64_t size) = 0;
 
   // Gives back the memory that is kept between calls.
   virtual void Trim() {}
+
+ private:
+  virtual std::vector<double> Execute(Work& work) = 0;
+
+  std::atomic<int64_t> runs_ = 0;
 };
 
 // Runs plans for the CPU and for the reference.

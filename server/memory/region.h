@@ -2,28 +2,48 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <mutex>
 #include <string_view>
 
 #include "proto/local.h"
 
 namespace outboard::server {
 
-// A client's memory, mapped into the server until the last copy of `base` is gone. The client can
-// rewrite these bytes at any moment, so they are only ever used as tensor data.
-struct Region {
-  std::shared_ptr<std::byte> base;
-  uint64_t size = 0;
-  bool on_gpu = false;
+// Memory of one client, mapped into the server for as long as this lives. The client can rewrite
+// these bytes at any moment, so they are only ever used as tensor data. Thread-safe.
+class Region {
+ public:
+  struct Traits {
+    bool on_gpu = false;
+    bool resident = false;        // Allocated by the server.
+    const void* range = nullptr;  // The same for pieces that a tensor may span.
+  };
+
+  // `memory` unmaps when its last copy goes; on a GPU, only after the work enqueued so far.
+  Region(std::shared_ptr<std::byte> memory, uint64_t size, Traits traits)
+      : memory_(std::move(memory)), size_(size), traits_(traits) {}
+
+  std::byte* base() const { return memory_.get(); }
+  uint64_t size() const { return size_; }
+  const Traits& traits() const { return traits_; }
+
+  // Pins host memory on first use. Returns where `gpu` sees it, or null if it cannot be pinned.
+  std::byte* Pin(int gpu) const;
+
+ private:
+  std::shared_ptr<std::byte> memory_;
+  uint64_t size_;
+  Traits traits_;
+  mutable std::once_flag pinning_;
+  mutable std::shared_ptr<std::byte> pinned_;
 };
 
 // Throws unless `file` is a memfd of at least `size` bytes that can never shrink.
-Region MapSealedFile(const Descriptor& file, uint64_t size);
+std::unique_ptr<Region> MapSealedFile(const Descriptor& file, uint64_t size);
 
-// Throws unless the handle opens on `gpu` and covers `size` bytes.
-Region OpenCudaHandle(int gpu, std::string_view handle, uint64_t size);
-
-// The server's own uninitialised memory. Throws if there is too little.
-std::shared_ptr<std::byte> AllocateHost(int64_t bytes);
+// Throws unless `size` is between one byte and `available`.
+void CheckRegionSize(uint64_t size, uint64_t available);
 
 }  // namespace outboard::server

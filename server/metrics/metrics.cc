@@ -18,6 +18,12 @@ auto& Gauge(prometheus::Registry& registry, const std::string& name, const std::
 
 }  // namespace
 
+void Traffic::AddShared(const TensorSpec& spec, bool on_gpu, bool staged) {
+  int64_t& shared = on_gpu ? shared_gpu_bytes : shared_host_bytes;
+  (staged ? staged_bytes : shared) +=
+      std::min(spec.extent_bytes(), spec.elements() * SizeOf(spec.dtype));
+}
+
 Metrics::Metrics()
     : registry_(std::make_shared<prometheus::Registry>()),
       requests_(Counters(*registry_, "outboard_requests_total", "Operator calls that have ended.")),
@@ -25,7 +31,10 @@ Metrics::Metrics()
                      .Name("outboard_request_duration_seconds")
                      .Help("Time from a call's arrival to its end, transfers included.")
                      .Register(*registry_)),
-      clients_(Gauge(*registry_, "outboard_clients", "Clients attached for shared memory.")),
+      lanes_(Gauge(*registry_, "outboard_lanes", "Lanes that are open.")),
+      prepared_calls_(Gauge(*registry_, "outboard_prepared_calls", "Calls kept for lanes.")),
+      resident_bytes_(Gauge(*registry_, "outboard_resident_bytes", "Tensors kept for clients.")),
+      clients_(Gauge(*registry_, "outboard_clients", "Clients with an attachment.")),
       regions_(Gauge(*registry_, "outboard_regions", "Client memory regions that are mapped.")),
       gpu_bytes_(Gauge(*registry_, "outboard_gpu_memory_bytes",
                        "GPU memory held for transfers and workspaces.")) {
@@ -42,7 +51,9 @@ Metrics::Metrics()
   };
 }
 
-void Metrics::DescribeBuild(const std::string& device) {
+void Metrics::DescribeBuild(const std::string& device, bool mps) {
+  Gauge(*registry_, "outboard_mps_active", "Whether the GPU is shared through MPS.")
+      .Set(mps ? 1 : 0);
   Gauge(*registry_, "outboard_build_info", "The server's version and device.",
         {{"version", OUTBOARD_VERSION}, {"device", device}})
       .Set(1);
@@ -72,9 +83,18 @@ void Metrics::CountRequest(std::string_view op, std::string_view path, int code,
   requests_.Add(labels).Increment();
 }
 
+Metrics::LaneCounter Metrics::CounterFor(std::string_view op) {
+  return &requests_.Add({{"operator", std::string(op)}, {"path", "lane"}, {"code", "OK"}});
+}
+
+void Metrics::CountLaneCall(LaneCounter counter, const Traffic& traffic) {
+  counter->Increment();
+  CountTraffic(traffic);
+}
+
 void Metrics::CountTraffic(const Traffic& traffic) {
   for (const auto& [bytes, counter] : traffic_) {
-    counter->Increment(static_cast<double>(traffic.*bytes));
+    if (traffic.*bytes != 0) counter->Increment(static_cast<double>(traffic.*bytes));
   }
 }
 

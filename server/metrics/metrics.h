@@ -6,10 +6,11 @@
 #include <prometheus/histogram.h>
 #include <prometheus/registry.h>
 
-#include <array>
 #include <memory>
 #include <string>
 #include <string_view>
+
+#include "kernels/core/tensor.h"
 
 namespace outboard::server {
 
@@ -21,6 +22,9 @@ struct Traffic {
   int64_t rearranged_bytes = 0;   // Into or out of the layout or type that a kernel needs.
   int64_t shared_host_bytes = 0;
   int64_t shared_gpu_bytes = 0;
+
+  // Counts a tensor in a client's region.
+  void AddShared(const TensorSpec& spec, bool on_gpu, bool staged);
 };
 
 // Thread-safe. Label values never come from a client.
@@ -28,7 +32,7 @@ class Metrics {
  public:
   Metrics();
 
-  void DescribeBuild(const std::string& device);
+  void DescribeBuild(const std::string& device, bool mps);
 
   // Serves /metrics at HOST:PORT. Returns the address with the port that was chosen, or throws.
   std::string Expose(const std::string& address);
@@ -36,6 +40,14 @@ class Metrics {
   void CountRequest(std::string_view op, std::string_view path, int code, double seconds);
   void CountTraffic(const Traffic& traffic);
 
+  // Looked up once, because a lane call has no time for labels.
+  using LaneCounter = prometheus::Counter*;
+  LaneCounter CounterFor(std::string_view op);
+  void CountLaneCall(LaneCounter counter, const Traffic& traffic);
+
+  prometheus::Gauge& lanes() { return lanes_; }
+  prometheus::Gauge& prepared_calls() { return prepared_calls_; }
+  prometheus::Gauge& resident_bytes() { return resident_bytes_; }
   prometheus::Gauge& clients() { return clients_; }
   prometheus::Gauge& regions() { return regions_; }
   prometheus::Gauge& gpu_bytes() { return gpu_bytes_; }
@@ -44,6 +56,9 @@ class Metrics {
   std::shared_ptr<prometheus::Registry> registry_;
   prometheus::Family<prometheus::Counter>& requests_;
   prometheus::Family<prometheus::Histogram>& durations_;
+  prometheus::Gauge& lanes_;
+  prometheus::Gauge& prepared_calls_;
+  prometheus::Gauge& resident_bytes_;
   prometheus::Gauge& clients_;
   prometheus::Gauge& regions_;
   prometheus::Gauge& gpu_bytes_;

@@ -1,5 +1,6 @@
 #include "server/rpc/job.h"
 
+#include "kernels/core/host.h"
 #include "kernels/operators.h"
 #include "proto/convert.h"
 
@@ -23,23 +24,42 @@ std::vector<v1::Tensor> DescribeOutputs(const v1::Call& call, const Plan& plan) 
   return outputs;
 }
 
-Job::Job(const v1::Call& call, Backend backend, const Attachments& attachments, Origin origin)
-    : call_(call),
-      attachments_(attachments),
-      origin_(origin),
-      plan_(PlanCall(call, backend)),
-      work_{plan_},
-      outputs_(DescribeOutputs(call, plan_)) {
-  for (const v1::Tensor& input : call.inputs()) BindInput(input);
-  BindOutputs();
+Job::Job(const Calls& calls, Backend backend, const Attachments& attachments, Origin origin)
+    : attachments_(attachments), origin_(origin) {
+  for (const v1::Call* call : calls) {
+    if (call->use_reference() != calls.front()->use_reference()) {
+      throw InvalidArgument("use_reference", "differs within the program; set it on all or none");
+    }
+    AddStep(*call, backend);
+  }
 }
 
-void Job::BindInput(const v1::Tensor& input) {
+void Job::AddStep(const v1::Call& call, Backend backend) {
+  const Plan& plan = plans_.emplace_back(PlanCall(call, backend));
+  const std::vector<v1::Tensor> described = DescribeOutputs(call, plan);
+  Step step{&plan};
+  std::vector<size_t> values;
+  for (const v1::Tensor& input : call.inputs()) {
+    values.push_back(step.inputs[input.name()] = BindInput(call, input));
+  }
+  ByName<TensorView> written;
+  for (int i = 0; i < std::ssize(described); ++i) {
+    const std::string& name = described[i].name();
+    const v1::Tensor& asked = i < call.outputs_size() ? call.outputs(i) : described[i];
+    values.push_back(step.outputs[name] = BindOutput(call, asked, described[i]));
+    if (asked.has_slice()) written[name] = work_.values.back().view;
+  }
+  ValidateDisjoint(written);
+  value_of_tensor_.insert(value_of_tensor_.end(), values.begin(), values.end());
+  work_.steps.push_back(std::move(step));
+}
+
+size_t Job::BindInput(const v1::Call& call, const v1::Tensor& input) {
   TensorView view{SpecOf(input)};
   const int64_t bytes = view.spec.extent_bytes();
-  if (input.has_slice()) {
-    view.data = InRegion(input.name(), view.spec, input.slice());
-  } else if (origin_.chunked && !input.has_content()) {
+  if (input.has_same_as()) return Earlier(input, view.spec);
+  if (input.has_slice()) return Add(InRegion(call, input, view.spec, false));
+  if (origin_.chunked && !input.has_content()) {
     view.data = chunked_inputs_.emplace_back(Allocate(input.name(), view.spec)).bytes.data();
   } else if (std::ssize(input.content()) == bytes) {
     // Kernels only read their inputs.
@@ -50,63 +70,70 @@ void Job::BindInput(const v1::Tensor& input) {
                           view.spec.dtype, " ", ToString(view.spec.shape), " takes ", bytes,
                           "; send exactly those");
   }
-  work_.operands.inputs.emplace(input.name(), std::move(view));
+  return Add({std::move(view)});
 }
 
-void Job::BindOutputs() {
-  int64_t reply_bytes = 0;
-  for (int i = 0; i < std::ssize(outputs_); ++i) {
-    const std::string& name = outputs_[i].name();
-    TensorView view{SpecOf(outputs_[i])};
-    if (i < call_.outputs_size() && call_.outputs(i).has_slice()) {
-      view.data = InRegion(name, view.spec, call_.outputs(i).slice());
-      inline_outputs_.push_back({name, {}});
-    } else {
-      // Gaps would send the client whatever the server's memory held.
-      if (!view.spec.dense()) {
-        throw InvalidArgument(name, "strides ", ToString(view.spec.strides),
-                              " leave gaps in an inline output; ask for a dense layout");
-      }
-      reply_bytes += view.spec.extent_bytes();
-      if (!origin_.chunked && reply_bytes > kUnaryBytesLimit) {
-        throw OutOfRange(name, "brings the reply to ", reply_bytes, " bytes, over the limit of ",
-                         kUnaryBytesLimit, "; call ExecuteStream or pass a region");
-      }
-      view.data = inline_outputs_.emplace_back(Allocate(name, view.spec)).bytes.data();
-    }
-    work_.operands.outputs.emplace(name, std::move(view));
+size_t Job::BindOutput(const v1::Call& call, const v1::Tensor& asked, const v1::Tensor& described) {
+  const std::string& name = described.name();
+  TensorView view{SpecOf(described)};
+  if (!asked.temporary()) outputs_.push_back(described);
+  if (asked.has_slice()) {
+    inline_outputs_.push_back({name, {}});
+    return Add(InRegion(call, asked, view.spec, true));
   }
-  ValidateDisjoint(work_.operands.outputs);
+  // Gaps would send the client whatever the server's memory held.
+  if (!view.spec.dense()) {
+    throw InvalidArgument(name, "strides ", ToString(view.spec.strides),
+                          " leave gaps in an output without a region; ask for a dense layout");
+  }
+  if (asked.temporary()) return Add({std::move(view), true, true});
+  reply_bytes_ += view.spec.extent_bytes();
+  if (!origin_.chunked && reply_bytes_ > kUnaryBytesLimit) {
+    throw OutOfRange(name, "brings the reply to ", reply_bytes_, " bytes, over the limit of ",
+                     kUnaryBytesLimit, "; call ExecuteStream or pass a region");
+  }
+  view.data = inline_outputs_.emplace_back(Allocate(name, view.spec)).bytes.data();
+  return Add({std::move(view), true});
 }
 
-std::byte* Job::InRegion(const std::string& name, const TensorSpec& spec,
-                         const v1::RegionSlice& slice) {
-  if (!origin_.local) {
+size_t Job::Earlier(const v1::Tensor& input, const TensorSpec& spec) const {
+  if (input.same_as() >= value_of_tensor_.size()) {
+    throw OutOfRange(input.name(), "is the same as tensor ", input.same_as(), " but ",
+                     value_of_tensor_.size(), " come before its call; name one of those");
+  }
+  const size_t index = value_of_tensor_[input.same_as()];
+  const TensorSpec& earlier = work_.values[index].view.spec;
+  if (earlier.shape != spec.shape || !earlier.SameLayout(spec)) {
+    throw InvalidArgument(input.name(), "differs from tensor ", input.same_as(),
+                          "; describe it as ", earlier.dtype, " ", ToString(earlier.shape),
+                          " with strides ", ToString(earlier.strides));
+  }
+  return index;
+}
+
+Value Job::InRegion(const v1::Call& call, const v1::Tensor& tensor, const TensorSpec& spec,
+                    bool is_output) {
+  const std::string& name = tensor.name();
+  const v1::RegionSlice& slice = tensor.slice();
+  Lease lease =
+      attachments_.Find(call.attachment())
+          ->Lend(name, slice.region(), slice.offset(), spec.extent_bytes(), SizeOf(spec.dtype));
+  const Region::Traits& traits = lease.first().traits();
+  if (!origin_.local && !traits.resident) {
     throw FieldError(Code::kPermissionDenied, name, "region ", slice.region(),
                      " cannot be used over TCP; connect to the Unix socket or send the bytes");
   }
-  const Region region = attachments_.Lease(call_.attachment(), slice.region(), name);
-  const auto bytes = static_cast<uint64_t>(spec.extent_bytes());
-  if (slice.offset() > region.size || bytes > region.size - slice.offset()) {
-    throw OutOfRange(name, bytes, " bytes at offset ", slice.offset(), " end past the region's ",
-                     region.size, "; lower the offset or register more memory");
-  }
-  if (slice.offset() % SizeOf(spec.dtype) != 0) {
-    throw InvalidArgument(name, "offset ", slice.offset(), " is misaligned for ", spec.dtype,
-                          "; use a multiple of ", SizeOf(spec.dtype));
-  }
-  if (region.on_gpu && plan_.backend() != Backend::kCuda) {
+  if (traits.on_gpu && call.use_reference()) {
     throw InvalidArgument(name, "is in GPU memory but the reference runs on the host; ",
                           "pass a host tensor");
   }
-  memory_.push_back(region.base);
-  std::byte* data = region.base.get() + slice.offset();
-  if (region.on_gpu) work_.on_gpu.insert(data);
-  Traffic& traffic = work_.traffic;
-  int64_t& shared = region.on_gpu ? traffic.shared_gpu_bytes : traffic.shared_host_bytes;
-  (slice.staged() ? traffic.staged_bytes : shared) +=
-      std::min(spec.extent_bytes(), spec.elements() * SizeOf(spec.dtype));
-  return data;
+  if (!traits.resident) work_.traffic.AddShared(spec, traits.on_gpu, slice.staged());
+  return Value::Leased(spec, is_output, std::move(lease));
+}
+
+size_t Job::Add(Value value) {
+  work_.values.push_back(std::move(value));
+  return work_.values.size() - 1;
 }
 
 Job::Payload Job::Allocate(const std::string& name, const TensorSpec& spec) {

@@ -2,8 +2,6 @@
 
 #include <absl/synchronization/notification.h>
 
-#include <atomic>
-
 #include "outboard/v1/service.grpc.pb.h"
 #include "server/execution/device.h"
 #include "server/memory/attachments.h"
@@ -17,13 +15,14 @@ class Service final : public v1::OperatorService::Service {
   using Stream = grpc::ServerReaderWriter<v1::ExecuteStreamResponse, v1::ExecuteStreamRequest>;
 
   // `host` runs the reference.
-  Service(Device& device, Device& host, const Attachments& attachments, Metrics& metrics);
+  Service(Device& device, Device& host, Attachments& attachments, const Limits& limits,
+          Metrics& metrics);
 
   // GetServerInfo waits for this: ports are only known once gRPC is serving.
   void SetAddresses(const std::vector<std::string>& addresses, const std::string& metrics_address);
 
-  // How many calls have ended.
-  int64_t calls() const { return calls_; }
+  // Ends the Attach streams, which would otherwise hold up a drain.
+  void EndAttachments() { stopping_.Notify(); }
 
   grpc::Status GetServerInfo(grpc::ServerContext* context, const v1::GetServerInfoRequest* request,
                              v1::GetServerInfoResponse* response) override;
@@ -36,19 +35,30 @@ class Service final : public v1::OperatorService::Service {
   grpc::Status ExecuteStream(grpc::ServerContext* context, Stream* stream) override;
   grpc::Status Measure(grpc::ServerContext* context, const v1::MeasureRequest* request,
                        v1::MeasureResponse* response) override;
+  grpc::Status Prepare(grpc::ServerContext* context, const v1::PrepareRequest* request,
+                       v1::PrepareResponse* response) override;
+  grpc::Status Attach(grpc::ServerContext* context, const v1::AttachRequest* request,
+                      grpc::ServerWriter<v1::AttachResponse>* stream) override;
+  grpc::Status Allocate(grpc::ServerContext* context, const v1::AllocateRequest* request,
+                        v1::AllocateResponse* response) override;
+  grpc::Status Release(grpc::ServerContext* context, const v1::ReleaseRequest* request,
+                       v1::ReleaseResponse* response) override;
 
  private:
-  // Makes the call's job, hands it to `serve`, and counts the outcome.
-  grpc::Status Serve(const grpc::ServerContext& context, const v1::Call& call, bool chunked,
+  // Fills `response`, hands the plan to `keep`, and counts a refusal.
+  grpc::Status Describe(const v1::Call& call, v1::PlanResponse& response,
+                        const std::function<void(outboard::Plan)>& keep);
+  // Makes the calls' job, hands it to `serve`, and counts the outcome.
+  grpc::Status Serve(const grpc::ServerContext& context, const Job::Calls& calls, bool chunked,
                      const std::function<void(Job&)>& serve);
   std::vector<double> Run(Job& job);
 
   Device& device_;
   Device& host_;
-  const Attachments& attachments_;
+  Attachments& attachments_;
+  const Limits& limits_;
   Metrics& metrics_;
-  std::atomic<int64_t> calls_ = 0;
-  absl::Notification info_complete_;
+  absl::Notification info_complete_, stopping_;
   v1::GetServerInfoResponse info_;
 };
 

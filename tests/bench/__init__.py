@@ -1,1 +1,1 @@
-"""Kernel times through a real server, beside the memory floor and the peers."""
+"""What calls cost on each path, and what the kernels take beside their peers."""

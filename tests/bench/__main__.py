@@ -1,85 +1,58 @@
 import argparse
-import copy
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import torch
 
-import outboard
-from bench import footprint, peers, report, timing
-from bench.workloads import Problem, all_rows
-from outboard._local_server import local_server
+from bench import kernels
+from bench.workloads import all_rows
 
-# Relative L2 error against the float32 composition. Rounding a position moves a few points into
-# the next cell, where the grid's gradient is another.
-ERROR_LIMITS = {"float16": 1e-3, "float32": 1e-4}
-GRID_GRADIENT_LIMIT = 3e-2
+OUTBOARD = sys.executable, "-m", "outboard"
 
 
-def check(problem, results):
-    """A time counts only if the results are right."""
-    wide = copy.copy(problem)
-    wide.x, wide.dy = problem.x.detach().float().requires_grad_(), problem.dy.float()
-    if problem.second is not None:
-        wide.second = problem.second.detach().float().requires_grad_(problem.second.requires_grad)
-    with torch.backends.cudnn.flags(enabled=False):
-        y = wide.forward(wide.composed)
-        expected = y, *wide.backward(y)
-    for index, (got, truth) in enumerate(zip(results, expected, strict=True)):
-        error = ((got - truth).norm() / truth.norm()).item()
-        of_grid = index == 2 and problem.row["op"] == "grid_sample"
-        limit = GRID_GRADIENT_LIMIT if of_grid else ERROR_LIMITS[problem.row["dtype"]]
-        assert error < limit, f"result {index} of {problem.row} is off by {error}"
+def time_paths(options):
+    for flags in [], ["--no-mps"]:
+        command = *OUTBOARD, "run", *flags, "--", sys.executable, "-m", "bench.paths"
+        figures = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        print(f"\n{'With MPS' if figures['mps'] else 'Without MPS'}, in µs")
+        for engine in "embedded", "served":
+            pair, host = figures[f"{engine} pair"], figures[f"{engine} host"]
+            print(
+                f"  {engine:<9} a PyTorch kernel and a bias_act on 16 MiB {pair:6.1f} "
+                f"({pair - figures['embedded pair']:+.1f});  host time of a small call {host:5.1f} "
+                f"({host - figures['empty']:+.1f} over an empty Function)"
+            )
+        rates = ", ".join(f"{name} {rate:.1f}" for name, rate in figures["rates"].items())
+        print(f"  256 MB in shared memory, GB/s each way: {rates}\n")
+    subprocess.run([*OUTBOARD, "doctor"], check=True)
 
 
-def measure(row, copy_rate, options):
-    problem = Problem(row, options.channels_last)
-    y, forward = timing.on_server(lambda: problem.forward(problem.served))
-    gradients, backward = timing.on_server(lambda: problem.backward(y))
-    check(problem, (y, *gradients))
-    row["outboard"] = forward, backward
-    row["floor"] = [size / copy_rate for size in problem.fewest_bytes()]
-    recorded = "h200_us" if "H200" in torch.cuda.get_device_name() else "h100_us"
-    if recorded in row:
-        row["plugin"] = row[recorded]
-    if "eager" in options.peers:
-        row["eager"] = peers.time_passes(problem, problem.composed)
+def soak(options):
+    print()
+    command = *OUTBOARD, "run", "--", sys.executable, "-m", "bench.soak", str(options.soak_calls)
+    subprocess.run(command, check=True)
 
 
 def main():
-    rows = all_rows()
+    parts = {"paths": time_paths, "soak": soak, "kernels": kernels.time_kernels}
     parser = argparse.ArgumentParser("./dev bench", description=sys.modules["bench"].__doc__)
-    workloads = sorted({row["workload"] for row in rows})
-    parser.add_argument("--workloads", nargs="+", choices=workloads, default=workloads)
-    all_peers = ["eager", "compiled"]
-    parser.add_argument("--peers", nargs="*", choices=all_peers, default=all_peers)
+    for flag, choices in (
+        ("--parts", list(parts)),
+        ("--workloads", sorted({row["workload"] for row in all_rows()})),
+        ("--peers", ["eager", "compiled"]),
+    ):
+        parser.add_argument(flag, nargs="*", choices=choices, default=choices)
     parser.add_argument("--channels-last", action="store_true")
-    parser.add_argument("--json", type=Path, help="also write the figures here")
+    parser.add_argument("--soak-calls", type=int, default=1_000_000)
+    parser.add_argument("--json", type=Path, help="also write the kernels' figures here")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("./dev bench times CUDA kernels, and this machine has no usable GPU")
-
-    rows = [row for row in rows if row["workload"] in options.workloads]
-    copy_rate = timing.copy_rate()
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
-    print(f"Floors are at the measured copy rate, {copy_rate / 1e3:.0f} GB/s.")
-    print("The plugin's times were recorded on an H100 (or H200), with contiguous tensors.")
-    with local_server("--device=cuda:0") as server:
-        connection = outboard.connect(server.address)
-        for row in rows:
-            measure(row, copy_rate, options)
-        connection.close()
-        footprint.report(server)
-    torch.cuda.empty_cache()
-    composed = [row for row in rows if row["op"] != "grid_sample"]
-    if "compiled" in options.peers and composed:
-        times = peers.time_compiled(composed, options.channels_last)
-        for row, time in zip(composed, times, strict=True):
-            row["compiled"] = time
-    report.print_tables(rows)
-    if options.json:
-        options.json.write_text(json.dumps(rows))
+    sys.stdout.reconfigure(line_buffering=True)
+    for part in options.parts:
+        parts[part](options)
 
 
 if __name__ == "__main__":

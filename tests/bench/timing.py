@@ -6,7 +6,9 @@ from unittest import mock
 
 import torch
 
-from outboard import _transport
+from outboard import _protocol
+from outboard._autograd import _Shortcut
+from outboard._link import Link
 
 REPEATS = 7
 FLUSH_BYTES = 128 << 20
@@ -37,14 +39,19 @@ def on_server(function):
     """Has the server time, in the same way, each call that `function` makes."""
     times = []
 
-    def measure(link, call, inputs, outputs):
-        tensors = [*call.inputs, *call.outputs]
-        assert not _transport.share(link, tensors, inputs + outputs), "a tensor was not shared"
-        _transport.wait_for_streams(inputs + outputs)
-        seconds = link.stub.unary("Measure", timeout=60, call=call, repeats=REPEATS).seconds
+    def measure(link, prepared, stream, tensors):
+        call = _protocol.call_message(prepared.signature, link.token())
+        for message, view in zip([*call.inputs, *call.outputs], tensors, strict=False):
+            place = link._sharing(view.gpu).share(view.address, view.spec.extent)
+            message.slice.region, message.slice.offset = place
+        torch.cuda.synchronize()
+        seconds = link.channel.unary("Measure", timeout=60, call=call, repeats=REPEATS).seconds
         times.append(statistics.median(seconds) * 1e6)
 
-    with mock.patch.object(_transport, "execute", measure):
+    with (
+        mock.patch.object(Link, "run_on_gpu", measure),
+        mock.patch.object(_Shortcut, "run", _Shortcut._run_in_full),
+    ):
         return function(), sum(times)
 
 

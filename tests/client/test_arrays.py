@@ -21,9 +21,10 @@ def ramp(shape, dtype=np.float32, empty=np.empty):
     return array
 
 
-@pytest.fixture(params=["unix", "tcp"])
+@pytest.fixture(params=["unix", "tcp", "embedded"])
 def any_socket(request, server):
-    outboard.connect(server.addresses[request.param == "tcp"])
+    unix, tcp = server.addresses
+    outboard.connect({"unix": unix, "tcp": tcp}.get(request.param, request.param))
 
 
 @pytest.mark.usefixtures("any_socket")
@@ -71,7 +72,7 @@ def test_large_output_with_gaps():
 
 
 @pytest.mark.parametrize("empty", [np.empty, outboard.shared_empty])
-def test_out_may_be_the_input(server, empty):
+def test_out_may_be_the_input(engine, empty):
     x, f = ramp((2, 3, 40, 40), empty=empty), outboard.setup_filter([1, 2, 1])
     expected = outboard.filter2d(x, f)
     outboard.filter2d(x, f, out=x)
@@ -96,7 +97,7 @@ def test_region_ends_with_the_last_view_of_its_array(server):
     assert eventually(lambda: server.metric("outboard_regions") == 0)
     view = ramp(8, empty=outboard.shared_empty)[2:]
     gc.collect()
-    assert outboard.bias_act(view, out=np.empty(6, np.float32)).tolist() == view.tolist()
+    assert outboard.bias_act(view, gain=-1, out=view)[0] == 98
     assert server.metric("outboard_regions") == 1
     del view
     assert eventually(lambda: server.metric("outboard_regions") == 0)
@@ -145,7 +146,7 @@ def test_any_dlpack_array_comes_back_as_its_kind(server):
     assert np.array_equal(y.array, 3 * x)
 
 
-def test_threads_get_their_own_results(server):
+def test_threads_get_their_own_results(engine):
     def is_right(gain):
         x = ramp(1000 * gain, empty=outboard.shared_empty if gain % 3 else np.empty)
         return np.array_equal(outboard.bias_act(x, gain=gain), gain * x)

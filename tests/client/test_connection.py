@@ -24,7 +24,6 @@ def assert_refused_within_two_seconds(address):
 
 def test_no_socket(tmp_path):
     assert_refused_within_two_seconds(f"unix:{tmp_path}/none")
-    assert_refused_within_two_seconds(None)
 
 
 @pytest.mark.parametrize("listening", [False, True])
@@ -41,6 +40,17 @@ def test_serve_command_and_client_meet_at_the_default_socket():
         wait_until_serving(server)
         with running_python(CALL) as client:
             assert client.communicate(timeout=60)[0] == "[2.0, 4.0]\n"
+
+
+def test_without_an_address_or_a_server_it_runs_embedded_and_says_so_once():
+    with running_python(f"{CALL}; outboard.connect(); print(outboard.connect().device)") as client:
+        notice, *results = client.communicate(timeout=60)[0].splitlines()
+    assert "embedded in this process" in notice
+    assert results == ["[2.0, 4.0]", "embedded"]
+
+
+def test_embedded_engine_has_the_servers_operators(server):
+    assert outboard.connect("embedded").operators() == outboard.connect(server.address).operators()
 
 
 def test_address_from_the_environment(server):

@@ -68,7 +68,7 @@ BAD_CALLS = [
 
 
 @pytest.mark.parametrize(("field", "value", "call"), BAD_CALLS)
-def test_refusal(server, field, value, call):
+def test_refusal(engine, field, value, call):
     with pytest.raises(outboard.InvalidArgumentError) as refusal:
         call()
     problem, _, remedy = str(refusal.value).partition("; ")

@@ -34,7 +34,7 @@ def evaluate(params, arrays, dtype, device):
 
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 @pytest.mark.parametrize("name", CASES)
-def test_case(server, device, name, precision):
+def test_case(engine, device, name, precision):
     params, arrays = CASES[name]
     results = evaluate(params, arrays, getattr(torch, precision), device)
     limit = 2e-5 if precision == "float32" else {"f64": 1e-11, "f32": 2e-6}[params["precision"]]

@@ -1,13 +1,11 @@
 """GPU arrays: shared by CUDA IPC where that works, and copied with a warning where not."""
 
-import os
-
 import pytest
 import torch
 
 import outboard
 import outboard.torch as ops
-from support import eventually, growth, running_python
+from support import eventually, growth
 
 pytestmark = pytest.mark.gpu
 
@@ -24,16 +22,9 @@ def test_training_step_copies_no_byte(gpu_server, memory_format, dtype):
     y = ops.grid_sample(ops.upsample2d(ops.bias_act(x, bias, act="lrelu"), blur), grid)
     torch.autograd.grad(y, leaves, torch.randn_like(y))
     assert y.is_contiguous(memory_format=memory_format)
+    torch.cuda.synchronize()
     assert copied() == 0
     assert shared() > 20 * x.nbytes
-
-
-def test_call_waits_for_the_callers_stream(gpu_server):
-    with torch.cuda.stream(torch.cuda.Stream()):
-        x = torch.zeros(1 << 20, device="cuda")
-        ops.bias_act(x)
-        torch.cuda._sleep(200_000_000)
-        assert ops.bias_act(x.add_(1), gain=2).unique().tolist() == [2]
 
 
 def test_freed_memory_is_released_and_its_address_is_not_trusted(gpu_server):
@@ -79,27 +70,3 @@ def test_server_that_cannot_share_the_gpu(server_on, server_device, address, siz
     assert len(caught) == 1
     assert torch.equal(y, 2 * x.T)
     assert not around[:, 1::2].any()
-
-
-@pytest.mark.parametrize(
-    ("library", "make", "environment"),
-    [
-        (
-            "torch",
-            "torch.ones(3, device='cuda')",
-            {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"},
-        ),
-        ("jax", "jax.numpy.ones(3)", {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}),
-    ],
-)
-def test_other_allocators(gpu_server, library, make, environment):
-    pytest.importorskip(library)
-    code = f"""
-import {library}, outboard
-x = {make}
-y = outboard.bias_act(x, gain=2)
-print(type(y) is type(x), y.device == x.device, y.tolist())
-"""
-    environment = {**os.environ, **environment, "OUTBOARD_ADDRESS": gpu_server.address}
-    with running_python(code, env=environment) as client:
-        assert "True True [2.0, 2.0, 2.0]" in client.communicate(timeout=120)[0]

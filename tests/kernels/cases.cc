@@ -27,12 +27,24 @@ void Case::AddInput(const std::string& name, DType dtype, const Dims& shape, Ran
   signature.inputs[name] = spec;
 }
 
+Case CopyCase(int /*order*/, DType dtype, Size size, Random& random) {
+  Case test_case;
+  const int64_t longest = size == Size::kLarge ? 60 : 5;
+  test_case.AddInput("x", dtype, {random.Int(0, longest), random.Int(1, longest), 9}, random);
+  return test_case;
+}
+
 Case RandomCase(std::string_view op, DType dtype, Size size, Random& random) {
   const ByName<std::pair<decltype(&BiasActCase), int>> generators = {
-      {"bias_act", {BiasActCase, 0}},         {"bias_act_grad", {BiasActCase, 1}},
-      {"bias_act_grad2", {BiasActCase, 2}},   {"upfirdn2d", {Upfirdn2dCase, 0}},
-      {"upfirdn2d_grad", {Upfirdn2dCase, 1}}, {"resample", {ResampleCase, 0}},
-      {"resample_grad", {ResampleCase, 1}},   {"resample_grad2", {ResampleCase, 2}},
+      {"bias_act", {BiasActCase, 0}},
+      {"bias_act_grad", {BiasActCase, 1}},
+      {"bias_act_grad2", {BiasActCase, 2}},
+      {"upfirdn2d", {Upfirdn2dCase, 0}},
+      {"upfirdn2d_grad", {Upfirdn2dCase, 1}},
+      {"resample", {ResampleCase, 0}},
+      {"resample_grad", {ResampleCase, 1}},
+      {"resample_grad2", {ResampleCase, 2}},
+      {"copy", {CopyCase, 0}},
   };
   const auto found = generators.find(op);
   if (found == generators.end()) throw std::logic_error(Text("write test cases for ", op));

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <list>
 
+#include "kernels/core/call.h"
 #include "kernels/core/cuda_check.h"
 #include "kernels/core/numeric.h"
 

@@ -4,11 +4,13 @@ import fcntl
 import mmap
 import os
 import socket
+import struct
 
 import grpc
 import numpy as np
 
 from outboard import _protocol
+from support import eventually
 
 FLOAT32 = 3
 
@@ -32,17 +34,50 @@ def memfd(size, seals=fcntl.F_SEAL_SHRINK):
     return file
 
 
-class Attachment(socket.socket):
-    def __init__(self, server, version=1):
+class Connection(socket.socket):
+    def __init__(self, server):
         super().__init__(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.settimeout(30)
         self.connect(server.address.removeprefix("unix:") + ".attach")
-        self.greeting = self.ask(hello={"version": version})
 
     def ask(self, *files, **kind):
         request = _protocol.AttachmentRequest(**kind).SerializeToString()
         socket.send_fds(self, [request], [file.fileno() for file in files])
         return _protocol.AttachmentResponse.FromString(self.recv(4096))
+
+
+class Lane(Connection):
+    """Spells out the ring's layout, which is wire format."""
+
+    START, DONE, FAILURE, SLOTS, SLOT_BYTES, LENGTH = 0xFFFFFF00, 256, 640, 1664, 320, 1024
+
+    def __init__(self, server, attachment, gpu=False):
+        super().__init__(server)
+        self.number = self.START
+        with memfd(self.SLOTS + self.LENGTH * self.SLOT_BYTES) as file:
+            self.ring = mmap.mmap(file.fileno(), 0)
+            for counter in 0, 128, self.DONE:
+                struct.pack_into("I", self.ring, counter, self.START)
+            lane = {"version": 1, "token": attachment.greeting.token, "gpu": gpu}
+            self.greeting = self.ask(file, open_lane=lane)
+
+    def run(self, prepared, places, count):
+        """Returns the call's status code."""
+        self.number = (self.number + 1) % 2**32
+        words = [word for place in places for word in place]
+        slot = self.SLOTS + self.number % self.LENGTH * self.SLOT_BYTES
+        struct.pack_into(f"QII{len(words)}Q", self.ring, slot, prepared, count, 0, *words)
+        self.ring[:4] = struct.pack("I", self.number)
+        self.send(b"!")
+        assert eventually(lambda: struct.unpack_from("I", self.ring, self.DONE)[0] == self.number)
+        failed, code = struct.unpack_from("II", self.ring, self.FAILURE)
+        return code if failed == self.number else 0
+
+
+class Attachment(Connection):
+    def __init__(self, server, version=1):
+        super().__init__(server)
+        self.greeting = self.ask(hello={"version": version})
 
     def share_floats(self, count):
         """Returns the region and its contents."""

@@ -12,9 +12,11 @@ from outboard._errors import (
     ResourceExhaustedError,
     ServerUnavailableError,
 )
-from outboard._execute import apply as _apply
 from outboard._filters import setup_filter
 from outboard._operators import Operators as _Operators
+from outboard._program import apply as _apply
+from outboard._program import program, resident
+from outboard._resident import ResidentArray
 from outboard._shared_memory import shared_empty
 
 _operators = _Operators(_apply)
@@ -31,6 +33,7 @@ __all__ = [
     "CopyWarning",
     "Error",
     "InvalidArgumentError",
+    "ResidentArray",
     "ResourceExhaustedError",
     "ServerUnavailableError",
     "bias_act",
@@ -38,7 +41,9 @@ __all__ = [
     "downsample2d",
     "filter2d",
     "grid_sample",
+    "program",
     "resample",
+    "resident",
     "setup_filter",
     "shared_empty",
     "upfirdn2d",

@@ -12,17 +12,26 @@ from outboard._view import Spec, View, checked_dtype
 
 
 class Kind:
-    """Any DLPack array. Its results are made on the host and handed to its library."""
+    """Any DLPack array. Its library makes results on a GPU, and is handed those on the host."""
+
+    # Whether the library's later work, and its reuse of memory, follow the view's stream.
+    orders_by_stream = False
 
     def view(self, name: str, array: Any) -> View:
         # Only some libraries' arrays may be changed in place; JAX's may not.
         return _dlpack.view_of(name, array)._replace(writable=False)
 
+    def allocates_on_gpu(self, like: Any) -> bool:
+        return hasattr(like, "__array_namespace__")
+
     def empty(self, spec: Spec, like: Any) -> Any:
+        if self.allocates_on_gpu(like) and _dlpack.is_on_gpu(like):
+            library = like.__array_namespace__()
+            return library.empty(spec.shape, dtype=getattr(library, spec.dtype), device=like.device)
         return _numpy_over(np.empty(spec.nbytes, np.uint8), spec)
 
     def finish(self, result: Any, like: Any) -> Any:
-        if not hasattr(like, "__array_namespace__"):
+        if not (isinstance(result, np.ndarray) and hasattr(like, "__array_namespace__")):
             return result
         return like.__array_namespace__().asarray(result, device=like.device)
 
@@ -30,13 +39,18 @@ class Kind:
 class NativeKind(Kind):
     """A library whose arrays Outboard allocates and writes itself."""
 
+    orders_by_stream = True
+
+    def allocates_on_gpu(self, like: Any) -> bool:
+        return True
+
     def finish(self, result: Any, like: Any) -> Any:
         return result
 
 
 class _NumPy(NativeKind):
     def view(self, name: str, array: Any) -> View:
-        dtype = checked_dtype(name, array.dtype.name)
+        dtype = checked_dtype(name, _dtype_name(array.dtype))
         writable = array.flags.writeable
         if not (array.flags.aligned and array.dtype.isnative):
             array, writable = np.array(array, dtype), False
@@ -44,9 +58,9 @@ class _NumPy(NativeKind):
         return View(Spec(dtype, array.shape, strides), array.ctypes.data, array, writable=writable)
 
     def empty(self, spec: Spec, like: Any) -> Any:
-        if _shared_memory.block_at(like.ctypes.data) is None:
-            return super().empty(spec, like)
-        return _numpy_over(_shared_memory.shared_empty(spec.nbytes, np.uint8), spec)
+        if spec.nbytes and _shared_memory.block_at(like.ctypes.data):
+            return _numpy_over(np.asarray(_shared_memory.Loan(spec.nbytes)), spec)
+        return _numpy_over(np.empty(spec.nbytes, np.uint8), spec)
 
 
 class _CuPy(NativeKind):
@@ -90,6 +104,11 @@ class _Torch(NativeKind):
         torch = sys.modules["torch"]
         dtype = getattr(torch, spec.dtype)
         return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=like.device)
+
+
+@functools.lru_cache(64)
+def _dtype_name(dtype: Any) -> str:
+    return str(dtype.name)  # NumPy works it out anew each time, in microseconds.
 
 
 def _numpy_over(memory: Any, spec: Spec) -> Any:

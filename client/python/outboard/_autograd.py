@@ -1,44 +1,104 @@
-"""Puts calls into PyTorch's autograd graph. Knows no operator by name."""
+"""Puts calls into PyTorch's autograd graph. Knows no operator by name.
+
+A training step makes hundreds of small calls, so a call that has been seen before takes a
+shortcut: one dictionary look-up, its outputs' allocation, and one call of the native library.
+"""
 
 from typing import Any
 
 import numpy as np
 import torch
 
-from outboard import _arrays, _execute
+from outboard import _arrays, _connection, _execute, _native
 from outboard._call import Call
+from outboard._engine import CALLS_KEPT, Prepared
 from outboard._errors import invalid
 from outboard._gradients import RULES, Step
+
+Tensors = tuple[torch.Tensor, ...]
+
+_empty_strided = torch.empty_strided
+_current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
+
+
+class _Shortcut:
+    """What is the same for all calls with these attributes, layouts and devices."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call._replace(inputs={})
+        self.shapes = {name: tuple(tensor.shape) for name, tensor in call.inputs.items()}
+        self.devices = [tensor.device for tensor in call.inputs.values()]
+        names = [*call.inputs, *call.outputs]
+        self.saved_names = [n for n in RULES[call.operator].saves(call.attributes) if n in names]
+        self.saved = [names.index(name) for name in self.saved_names]
+        self._prepared: Prepared | None = None
+
+    def run(self, inputs: Tensors) -> Tensors:
+        if prepared := self._prepared:
+            device = self.devices[0]
+            outputs = tuple(
+                [_empty_strided(a, b, dtype=dtype, device=device) for a, b, dtype in self._outputs]
+            )
+            # The allocator reuses memory in stream order, so this may be dropped once enqueued.
+            size = prepared.workspace_bytes
+            workspace = torch.empty(size, dtype=torch.uint8, device=device) if size else None
+            words = prepared.pack(
+                prepared.handle,
+                0 if self._gpu is None else _current_stream(self._gpu),  # type: ignore[misc]
+                0,
+                *[tensor.data_ptr() for tensor in inputs + outputs],
+                0 if workspace is None else workspace.data_ptr(),
+            )
+            if not self._launch(words):
+                return outputs
+            del outputs, workspace
+        return self._run_in_full(inputs)
+
+    def _run_in_full(self, inputs: Tensors) -> Tensors:
+        """Also does whatever kept the native library from running the call, or raises its error."""
+        call = self.call._replace(inputs=dict(zip(self.shapes, inputs, strict=True)))
+        outputs, prepared = _execute.execute(call)
+        if prepared and not any(tensor.is_neg() for tensor in inputs):
+            self._outputs = [
+                (s.shape, s.strides, getattr(torch, s.dtype)) for s in prepared.outputs
+            ]
+            self._gpu = prepared.signature.gpu
+            self._launch = _native.library().outboard_run
+            self._prepared = prepared
+        return outputs
 
 
 class OutboardOperator(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: Call, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        results = _execute.apply(call)
-        named = {**call.inputs, **dict(zip(call.outputs, results, strict=True))}
-        ctx.saved_names = [n for n in RULES[call.operator].saves(call.attributes) if n in named]
-        ctx.save_for_backward(*[named[name] for name in ctx.saved_names])
-        ctx.shapes = {name: tuple(tensor.shape) for name, tensor in call.inputs.items()}
-        ctx.devices = [tensor.device for tensor in tensors]
-        ctx.call = call._replace(inputs={})
-        return results
+    def forward(ctx: Any, shortcut: _Shortcut, *inputs: torch.Tensor) -> Tensors:
+        outputs = shortcut.run(inputs)
+        tensors = inputs + outputs
+        ctx.save_for_backward(*[tensors[index] for index in shortcut.saved])
+        ctx.shortcut = shortcut
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        needs = dict(zip(ctx.shapes, ctx.needs_input_grad[1:], strict=True))
+        shortcut: _Shortcut = ctx.shortcut
+        call, needs = shortcut.call, ctx.needs_input_grad[1:]
         step = Step(
             apply,
-            ctx.call.attributes,
-            ctx.shapes,
-            saved=dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)),
-            cotangents=dict(zip(ctx.call.outputs, cotangents, strict=True)),
-            needed=frozenset(name for name, needed in needs.items() if needed),
+            call.attributes,
+            shortcut.shapes,
+            dict(zip(shortcut.saved_names, ctx.saved_tensors, strict=True)),
+            dict(zip(call.outputs, cotangents, strict=True)),
+            frozenset(
+                [name for name, needed in zip(shortcut.shapes, needs, strict=True) if needed]
+            ),
         )
-        gradients = RULES[ctx.call.operator].backward(step)
-        return None, *(
+        gradients = RULES[call.operator].backward(step)
+        return None, *[
             gradients[name].to(device) if needed and name in gradients else None
-            for (name, needed), device in zip(needs.items(), ctx.devices, strict=True)
-        )
+            for name, needed, device in zip(shortcut.shapes, needs, shortcut.devices, strict=True)
+        ]
+
+
+_record: Any = OutboardOperator.apply
 
 
 def _as_tensor(name: str, value: Any, data: Any) -> torch.Tensor:
@@ -47,21 +107,81 @@ def _as_tensor(name: str, value: Any, data: Any) -> torch.Tensor:
         return torch.tensor(value.copy(), device=data.device if torch.is_tensor(data) else "cpu")
     if not isinstance(value, torch.Tensor):
         raise invalid(name, f"is a {type(value).__name__}; pass a torch.Tensor")
+    _arrays.view_of(name, value.detach())  # Refuses what has no plain memory.
     return value
 
 
-def apply(call: Call, out: Any = None) -> tuple[torch.Tensor, ...]:
+def _key(call: Call) -> tuple[Any, ...]:
+    operator, attributes, inputs, outputs = call
+    layouts = [(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in inputs.values()]
+    return operator, outputs, *attributes.values(), *inputs, *layouts
+
+
+def _frozen(value: Any) -> Any:
+    """An attribute as plain, immutable data. A tensor would otherwise be known by identity."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _normalized(call: Call) -> Call:
     data = next(iter(call.inputs.values()))
-    inputs = {name: _as_tensor(name, value, data) for name, value in call.inputs.items()}
-    call = call._replace(inputs=inputs)
-    if "deterministic" in call.attributes and torch.are_deterministic_algorithms_enabled():
-        call = call._replace(attributes={**call.attributes, "deterministic": True})
-    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in inputs.values()):
-        if out is not None:
-            raise invalid("out", "cannot be given while gradients are recorded; leave it out")
-        function: Any = OutboardOperator
-        return tuple(function.apply(call, *inputs.values()))
-    results = _execute.apply(call, out)
+    return call._replace(
+        attributes={name: _frozen(value) for name, value in call.attributes.items()},
+        inputs={name: _as_tensor(name, value, data) for name, value in call.inputs.items()},
+    )
+
+
+def _new_shortcut(call: Call) -> _Shortcut:
+    shortcuts = _connection.current()._shortcuts
+    if len(shortcuts) >= CALLS_KEPT:
+        shortcuts.clear()
+    try:
+        return shortcuts.get(key := _key(call)) or shortcuts.setdefault(key, _Shortcut(call))  # type: ignore[no-any-return]
+    except TypeError:  # A bad attribute, which running the call will name.
+        _execute.execute(call._replace(inputs={k: v.detach() for k, v in call.inputs.items()}))
+        raise
+
+
+def _apply_into(call: Call, out: Any) -> Tensors:
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.inputs.values()):
+        raise invalid("out", "cannot be given while gradients are recorded; leave it out")
+    outputs, _ = _execute.execute(call, out)
     if isinstance(out, torch.Tensor):
         torch.autograd.graph.increment_version(out)
-    return results
+    return outputs
+
+
+def apply(call: Call, out: Any = None) -> Tensors:
+    if "deterministic" in call.attributes and torch.are_deterministic_algorithms_enabled():
+        call = call._replace(attributes={**call.attributes, "deterministic": True})
+    if out is not None:
+        return _apply_into(_normalized(call), out)
+    try:
+        shortcut: _Shortcut = _connection.shortcuts[_key(call)]
+    except (KeyError, AttributeError, TypeError, RuntimeError):
+        call = _normalized(call)
+        shortcut = _new_shortcut(call)
+    inputs = tuple(call.inputs.values())
+    if torch.is_grad_enabled():
+        for tensor in inputs:
+            if tensor.requires_grad:
+                return _record(shortcut, *inputs)  # type: ignore[no-any-return]
+    return shortcut.run(inputs)
+
+
+def _release_on_empty_cache() -> None:
+    """Freed memory returns to the GPU only once the server unmaps it.
+
+    That happens by itself within a fraction of a second, but whoever empties the cache expects it
+    at once. PyTorch has no hook for this that leaves its allocator in place.
+    """
+    if original := getattr(torch._C, "_cuda_emptyCache", None):
+
+        def empty_cache() -> None:
+            original()
+            _connection.release_freed()
+
+        torch._C._cuda_emptyCache = empty_cache
+
+
+_release_on_empty_cache()

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import sys
 from pathlib import Path
 
@@ -11,14 +12,59 @@ from outboard._errors import Error
 _DEMO_PACKAGES = ("PIL", "skimage", "torch")
 
 
+def _run(arguments: argparse.Namespace) -> int:
+    from outboard._run import run
+
+    command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not command:
+        raise Error("give a command, as in: outboard run -- python train.py")
+    return run(command, not arguments.no_mps, arguments.server_flags)
+
+
+def _doctor(arguments: argparse.Namespace) -> int:
+    from outboard._doctor import examine
+
+    examine()
+    return 0
+
+
+def _demo(arguments: argparse.Namespace) -> int:
+    try:
+        from outboard._demo import run_demo
+
+        run_demo(arguments.image, arguments.output, arguments.device)
+    except ModuleNotFoundError as error:
+        if error.name not in _DEMO_PACKAGES:
+            raise
+        raise Error(f"the demo needs {error.name}; install outboard[demo]") from None
+    return 0
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("outboard", description="GPU operators outside the framework.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("serve", help="run the server; see: outboard serve --help")
+
+    run = commands.add_parser("run", help="run a command with private servers and MPS around it")
+    run.add_argument("--no-mps", action="store_true", help="start no MPS daemon")
+    run.add_argument(
+        "--server-flags",
+        type=shlex.split,
+        default=[],
+        metavar="FLAGS",
+        help="for each server, as in: --server-flags='--threads 4'",
+    )
+    run.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
+    run.set_defaults(handler=_run)
+
+    doctor = commands.add_parser("doctor", help="try what works here, and what a call costs")
+    doctor.set_defaults(handler=_doctor)
+
     demo = commands.add_parser("demo", help="send a photograph and a training loop through it")
     demo.add_argument("image", nargs="?", type=Path, help="your own photograph")
     demo.add_argument("--output", type=Path, default=Path("demo.png"), help="the contact sheet")
     demo.add_argument("--device", default="auto", help="the server's: auto, cpu or cuda:N")
+    demo.set_defaults(handler=_demo)
     return parser
 
 
@@ -28,15 +74,7 @@ def main() -> int:
         os.execv(server, [server, *sys.argv[2:]])
     arguments = _parser().parse_args()
     try:
-        from outboard._demo import run_demo
-
-        run_demo(arguments.image, arguments.output, arguments.device)
-    except ModuleNotFoundError as error:
-        if error.name not in _DEMO_PACKAGES:
-            raise
-        print(f"outboard: the demo needs {error.name}; install outboard[demo]", file=sys.stderr)
-        return 1
+        return int(arguments.handler(arguments))
     except (Error, OSError) as error:
         print(f"outboard: {error}", file=sys.stderr)
         return 1
-    return 0

@@ -1,161 +1,169 @@
-"""Connections to servers, and the one that calls use."""
+"""Decides where calls go."""
 
-import contextlib
-import functools
+import logging
 import os
-import shlex
+import socket
 import threading
-import warnings
-from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
-import grpc
+from outboard import _cuda, _shared_memory
+from outboard._embedded import Embedded
+from outboard._engine import Engine
+from outboard._errors import ServerUnavailableError, invalid, lost_server
+from outboard._link import Link, default_address, socket_path
 
-from outboard import _protocol
-from outboard._attachment import Attachment
-from outboard._errors import CopyWarning, ServerUnavailableError, error_for, invalid, lost_server
-from outboard._view import Spec
-
-_CONNECT_SECONDS = 1.5
-_PLANS_KEPT = 4096
-_CHANNEL_OPTIONS = (
-    ("grpc.enable_http_proxy", 0),
-    # A shared subchannel would carry an earlier failure's back-off into a new connection.
-    ("grpc.use_local_subchannel_pool", 1),
-)
+EMBEDDED = "embedded"
 
 
-def default_address() -> str:
-    runtime = os.environ.get("XDG_RUNTIME_DIR")
-    directory = f"{runtime}/outboard" if runtime else f"/tmp/outboard-{os.getuid()}"
-    return f"unix:{directory}/server.sock"
-
-
-def _plan(stub: _protocol.Stub, call: bytes) -> tuple[Spec, ...]:
-    response = stub.unary("Plan", call=_protocol.CallMessage.FromString(call))
-    return tuple(_protocol.read_spec(output.spec) for output in response.outputs)
-
-
-class Link:
-    """One channel to one server process, with what is known of it. Thread-safe."""
-
-    def __init__(self, address: str) -> None:
-        self.address = address
-        self._abandoned = False
-        self.attachment: Attachment | None = None
-        self._reported: set[str] = set()
-        self._channel = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
-        self.stub = _protocol.Stub(self._channel)
-        self.plan = functools.lru_cache(_PLANS_KEPT)(functools.partial(_plan, self.stub))
-        try:
-            self.info = self.stub.unary("GetServerInfo", _CONNECT_SECONDS)
-        except grpc.RpcError as failure:
-            self.close()
-            flag = "" if address == default_address() else f" --listen {shlex.quote(address)}"
-            hint = " (write unix: before a path)" if address.startswith("/") else ""
-            message = f"no Outboard server answers at {address}{hint}"
-            remedy = f"start one with: outboard serve{flag}"
-            raise error_for("UNAVAILABLE", f"{message}; {remedy}") from failure
-        if address.startswith("unix:"):
-            # A forwarded socket has no attachment socket beside it; tensors then go inline.
-            with contextlib.suppress(FileNotFoundError):
-                path = address.removeprefix("unix:").removeprefix("//")
-                self.attachment = Attachment(address, path)
-
-    @property
-    def closed(self) -> bool:
-        return self._abandoned or (self.attachment is not None and self.attachment.closed)
-
-    def close(self) -> None:
-        self._abandon()
-        self._channel.close()
-
-    @contextlib.contextmanager
-    def translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except grpc.RpcError as failure:
-            error = _protocol.error_of_rpc(failure)
-            # A server that does not know our regions is not the one that we attached to.
-            if error.code not in ("UNAVAILABLE", "CANCELLED", "NOT_FOUND"):
-                raise error from None
-            self._abandon()
-            raise lost_server(self.address) from failure
-        except ServerUnavailableError:
-            self._abandon()
-            raise
-
-    def report_copy(self, reason: str) -> None:
-        if reason not in self._reported:
-            self._reported.add(reason)
-            message = f"Outboard copies GPU tensors through the host, because {reason}"
-            warnings.warn(message, CopyWarning, stacklevel=1)
-
-    def _abandon(self) -> None:
-        # The channel stays open: other threads may be about to use it, and fail in their turn.
-        self._abandoned = True
-        if self.attachment:
-            self.attachment.close()
+def sibling_path(first_socket: str, uuid: bytes) -> Path:
+    """Where `outboard run` puts a symbolic link to the socket of that GPU's server."""
+    return Path(f"{first_socket}.{uuid.hex()}")
 
 
 class Connection:
-    """The server that calls go to. Made by `outboard.connect`."""
+    """Where calls go. Made by `outboard.connect`."""
 
     def __init__(self, address: str) -> None:
-        self._link = Link(address)
-        self._lock = threading.Lock()
+        self._address = address
+        self._start_afresh()
+        self._engines[address] = Embedded() if address == EMBEDDED else Link(address)
 
     @property
     def address(self) -> str:
-        return self._link.address
+        return self._address
 
     @property
     def device(self) -> str:
-        """The server's device: "cpu" or "cuda:N"."""
-        return str(self._link.info.device)
+        """The server's device: "cpu" or "cuda:N". Without a server, "embedded"."""
+        engine = self._engine()
+        return str(engine.info.device) if isinstance(engine, Link) else EMBEDDED
 
     @property
     def device_name(self) -> str:
-        return str(self._link.info.device_name)
+        engine = self._engine()
+        return str(engine.info.device_name) if isinstance(engine, Link) else "this process"
 
     def operators(self) -> dict[str, int]:
-        """The server's operators and their versions."""
-        link = self._live_link()
-        with link.translating_errors():
-            return {op.name: op.version for op in link.stub.unary("ListOperators").operators}
+        """The operators on offer, and their versions."""
+        return self._engine().operators()
 
     def close(self) -> None:
-        """Releases what the server holds for this process. A later call connects again."""
-        self._link.close()
+        """Waits for this process's calls, and releases what servers hold for it.
 
-    def _live_link(self) -> Link:
+        A later call connects again.
+        """
         with self._lock:
-            if self._link.closed:
-                self._link = Link(self.address)
-            return self._link
+            self._shortcuts.clear()
+            for engine in self._engines.values():
+                engine.close()
+        _shared_memory.drop_idle_blocks()
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._engines: dict[str, Engine] = {}  # By address.
+        self._addresses: dict[int | None, str] = {None: self._address}  # By GPU.
+        self._shortcuts: dict[Any, Any] = {}
+
+    def _engine(self, gpu: int | None = None) -> Engine:
+        """For a call on that GPU's tensors."""
+        with self._lock:
+            if gpu is not None and gpu not in self._addresses:
+                self._addresses[gpu] = self._address_for(gpu)
+            address = self._addresses[gpu]
+            engine = self._engines.get(address)
+            if engine is None or engine.closed:
+                self._shortcuts.clear()
+                engine = self._engines[address] = self._reopen(address, engine)
+            return engine
+
+    def _address_for(self, gpu: int) -> str:
+        path = socket_path(self._address)
+        sibling = path and sibling_path(path, _cuda.uuid_of(gpu))
+        return f"unix:{sibling.readlink()}" if sibling and sibling.is_symlink() else self._address
+
+    @staticmethod
+    def _reopen(address: str, old: Engine | None) -> Engine:
+        if old:
+            old.close()
+        try:
+            return Embedded() if address == EMBEDDED else Link(address)
+        except ServerUnavailableError as failure:
+            raise lost_server(address) from failure
 
 
 _current: Connection | None = None
-_current_lock = threading.RLock()
+_lock = threading.RLock()
+_said_embedded = False
+# The current connection's, for framework adapters to keep their fastest way to a call in.
+shortcuts: dict[Any, Any] = {}
+
+
+def activate(connection: Connection | None) -> None:
+    global _current, shortcuts
+    _current, shortcuts = connection, connection._shortcuts if connection else {}
+
+
+def _something_listens(address: str) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        try:
+            probe.connect(socket_path(address) or "")
+        except (FileNotFoundError, ConnectionRefusedError):
+            return False
+        except OSError:
+            pass  # Connecting in earnest will say what is wrong.
+        return True
+
+
+def _default() -> str:
+    global _said_embedded
+    if _something_listens(default_address()):
+        return default_address()
+    if not _said_embedded:
+        _said_embedded = True
+        logging.getLogger("outboard").warning(
+            "outboard: no server is running, so the kernels run embedded in this process. "
+            "Use `outboard run -- COMMAND` for a server, or OUTBOARD_ADDRESS=embedded to choose this."
+        )
+    return EMBEDDED
 
 
 def connect(address: str | None = None) -> Connection:
-    """Sends this process's calls to the server at `address`: "unix:/path" or "host:port".
+    """Sends this process's calls to `address`: "unix:/path", "host:port" or "embedded".
 
-    Without an address, and without a call to this function, that is OUTBOARD_ADDRESS or else the
-    default socket of `outboard serve`.
+    Without an address, and without a call to this function, that is OUTBOARD_ADDRESS, else the
+    default socket of `outboard serve`, else, if nothing listens there, "embedded".
 
     Raises:
         ConnectionError: No server answers within two seconds.
     """
-    global _current
     if not isinstance(address, str | None):
-        raise invalid("address", f"is {address!r}; give a string, unix:/path or host:port")
-    with _current_lock:
-        _current = Connection(address or os.environ.get("OUTBOARD_ADDRESS") or default_address())
-        return _current
+        remedy = "give a string: unix:/path, host:port or embedded"
+        raise invalid("address", f"is {address!r}; {remedy}")
+    with _lock:
+        connection = Connection(address or os.environ.get("OUTBOARD_ADDRESS") or _default())
+        activate(connection)
+        return connection
 
 
-def current_link() -> Link:
-    with _current_lock:
-        connection = _current or connect()
-    return connection._live_link()
+def current() -> Connection:
+    with _lock:
+        return _current or connect()
+
+
+def release_freed() -> None:
+    for engine in list(_current._engines.values()) if _current else ():
+        engine.release_freed()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.RLock()
+    if _current:
+        _current._start_afresh()
+        activate(_current)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

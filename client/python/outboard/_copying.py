@@ -17,7 +17,7 @@ def _downloaded(gpu: int, view: View) -> View:
     """The tensor's whole span, gaps included, on the host."""
     low, high = view.spec.span()
     memory = np.empty(high - low, np.uint8)
-    _cuda.copy(gpu, memory.ctypes.data, view.address + low, high - low)
+    _cuda.copy(gpu, view.stream, memory.ctypes.data, view.address + low, high - low)
     return View(view.spec, memory.ctypes.data - low, memory)
 
 
@@ -36,9 +36,23 @@ def pack(view: View, buffer: Bytes) -> None:
     if view.gpu is None:
         np.copyto(dense.on_host(), view.on_host())
     elif view.spec == dense.spec:
-        _cuda.copy(view.gpu, dense.address, view.address, view.spec.nbytes)
+        _cuda.copy(view.gpu, view.stream, dense.address, view.address, view.spec.nbytes)
     else:
         pack(_downloaded(view.gpu, view), buffer)
+
+
+def packed(view: View) -> Bytes:
+    buffer = bytes_in_place(view)
+    if buffer is None:
+        pack(view, buffer := np.empty(view.spec.nbytes, np.uint8))
+    return buffer
+
+
+def upload(view: View, target: View) -> None:
+    """Enqueues a copy into a dense tensor on a GPU."""
+    # Pinned memory would be read only later, so the source is always a fresh, ordinary buffer.
+    pack(view, buffer := np.empty(view.spec.nbytes, np.uint8))
+    _cuda.copy_on(target.gpu or 0, target.stream, target.address, buffer.ctypes.data, buffer.size)
 
 
 def unpack(buffer: Bytes, view: View) -> None:
@@ -46,9 +60,9 @@ def unpack(buffer: Bytes, view: View) -> None:
     if view.gpu is None:
         np.copyto(view.on_host(), dense.on_host())
     elif view.spec == dense.spec:
-        _cuda.copy(view.gpu, view.address, dense.address, view.spec.nbytes)
+        _cuda.copy(view.gpu, view.stream, view.address, dense.address, view.spec.nbytes)
     else:
         whole = _downloaded(view.gpu, view)
         unpack(buffer, whole)
         low, high = view.spec.span()
-        _cuda.copy(view.gpu, view.address + low, whole.address + low, high - low)
+        _cuda.copy(view.gpu, view.stream, view.address + low, whole.address + low, high - low)

@@ -32,6 +32,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+def is_on_gpu(array: Any) -> bool:
+    return array.__dlpack_device__()[0] in _CUDA_DEVICES
+
+
 def view_of(name: str, array: Any) -> View:
     device_type, device_id = array.__dlpack_device__()
     on_gpu = device_type in _CUDA_DEVICES
@@ -47,4 +51,4 @@ def view_of(name: str, array: Any) -> View:
     if tensor.strides:
         spec = spec._replace(strides=tuple(tensor.strides[: tensor.ndim]))
     address = (tensor.data or 0) + tensor.byte_offset
-    return View(spec, address, capsule, device_id if on_gpu else None, _LEGACY_STREAM)
+    return View(spec, address, capsule, device_id if on_gpu else None)

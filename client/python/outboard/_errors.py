@@ -1,5 +1,7 @@
 """The exceptions and warnings that users see."""
 
+import grpc
+
 
 class Error(Exception):
     """The base of Outboard's errors.
@@ -28,10 +30,15 @@ class ResourceExhaustedError(Error, MemoryError):
 
 
 class CopyWarning(RuntimeWarning):
-    """GPU tensors cannot be shared with the server, and travel through the host."""
+    """GPU tensors cannot be shared with the server, and are copied."""
 
 
-def error_for(code: str, message: str, field: str | None = None) -> Error:
+_CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
+
+
+def error_for(code: str | int, message: str, field: str | None = None) -> Error:
+    """`code` is the name or the number of a gRPC status."""
+    code = _CODE_NAMES[code] if isinstance(code, int) else code
     kind = {
         "INVALID_ARGUMENT": InvalidArgumentError,
         "OUT_OF_RANGE": InvalidArgumentError,

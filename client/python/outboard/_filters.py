@@ -17,7 +17,8 @@ _FEWEST_SEPARABLE_TAPS = 8
 
 def _integers(name: str, value: Any, counts: tuple[int, ...], expected: str) -> list[int]:
     try:
-        items = [operator.index(item) for item in (value if np.ndim(value) else [value])]
+        many = isinstance(value, list | tuple) or (not isinstance(value, int) and np.ndim(value))
+        items = [operator.index(item) for item in (value if many else [value])]
     except (TypeError, ValueError):
         items = []
     if len(items) not in counts:

@@ -7,11 +7,11 @@ import time
 import urllib.request
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from outboard._built_files import built_file
-from outboard._connection import Link
-from outboard._errors import ServerUnavailableError, error_for
+from outboard._channel import open_channel
+from outboard._errors import Error, error_for
 
 _START_SECONDS = 60
 _STOP_SECONDS = 40
@@ -22,22 +22,27 @@ class LocalServer(NamedTuple):
     addresses: list[str]  # Its own Unix socket first.
     metrics_address: str
     log: Path
+    info: Any
 
     @property
     def address(self) -> str:
         return self.addresses[0]
 
     def metric(self, name: str, **labels: str) -> float:
-        """The sum of the metric's series that have these labels."""
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with opener.open(f"http://{self.metrics_address}/metrics", timeout=10) as response:
-            samples = [line.rsplit(" ", 1) for line in response.read().decode().splitlines()]
-        return sum(
-            float(value)
-            for series, value in samples
-            if series.partition("{")[0] == name
-            and all(f'{label}="{text}"' in series for label, text in labels.items())
-        )
+        return metric_at(self.metrics_address, name, **labels)
+
+
+def metric_at(address: str, name: str, **labels: str) -> float:
+    """The sum of the metric's series that have these labels."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://{address}/metrics", timeout=10) as response:
+        samples = [line.rsplit(" ", 1) for line in response.read().decode().splitlines()]
+    return sum(
+        float(value)
+        for series, value in samples
+        if series.partition("{")[0] == name
+        and all(f'{label}="{text}"' in series for label, text in labels.items())
+    )
 
 
 @contextlib.contextmanager
@@ -49,7 +54,11 @@ def local_server(
         address = f"unix:{directory}/server.sock"
         log = Path(directory, "log")
         listen = ",".join([address, *also_listen])
-        command = [str(built_file("outboard-server")), f"--listen={listen}", "--metrics=127.0.0.1:0"]
+        command = [
+            str(built_file("outboard-server")),
+            f"--listen={listen}",
+            "--metrics=127.0.0.1:0",
+        ]
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [*launcher, *command, *flags],
@@ -58,9 +67,8 @@ def local_server(
                 stderr=output,
             )
         try:
-            with contextlib.closing(_await_start(process, address, log)) as link:
-                info = link.info
-            yield LocalServer(process, list(info.addresses), info.metrics_address, log)
+            info = _await_start(process, address, log)
+            yield LocalServer(process, list(info.addresses), info.metrics_address, log, info)
         finally:
             process.terminate()
             try:
@@ -70,10 +78,10 @@ def local_server(
                 process.wait()
 
 
-def _await_start(process: "subprocess.Popen[bytes]", address: str, log: Path) -> Link:
+def _await_start(process: "subprocess.Popen[bytes]", address: str, log: Path) -> Any:
     deadline = time.monotonic() + _START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        with contextlib.suppress(ServerUnavailableError):
-            return Link(address)
+        with contextlib.suppress(Error):
+            return open_channel(address).unary("GetServerInfo", 1)
         time.sleep(0.02)
     raise error_for("UNAVAILABLE", f"the server did not start:\n{log.read_text().strip()}")

@@ -1,12 +1,12 @@
 """The operators' Python signatures, written once for every framework."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
 
 from outboard import _filters
-from outboard._call import Apply, Call, present
+from outboard._call import Apply, Call
 from outboard._errors import invalid
 from outboard._filters import Ints
 
@@ -26,6 +26,11 @@ def _boundary_modes(boundary: Boundary, x: Any) -> Boundary:
     return [mode for pair in pairs for mode in pair]
 
 
+def _hashable(value: Any) -> Any:
+    """Adapters find a repeated call by its attributes."""
+    return tuple(value) if isinstance(value, list) else value
+
+
 def _choose(name: str, value: Any, meanings: dict[str, str]) -> str:
     if not isinstance(value, str) or value not in meanings:
         raise invalid(name, f"{value!r} is unknown; use one of {', '.join(meanings)}")
@@ -41,8 +46,12 @@ class Operators:
     def _run(
         self, operator: str, attributes: dict[str, Any], x: Array, out: Array | None, **inputs: Any
     ) -> Array:
-        call = Call(operator, attributes, {"x": x, **present(**inputs)})
-        return cast(Array, self._apply(call, out)[0])
+        tensors = {"x": x}
+        for name, value in inputs.items():
+            if value is not None:
+                tensors[name] = value
+        result: Array = self._apply(Call(operator, attributes, tensors), out)[0]
+        return result
 
     def bias_act(
         self,
@@ -82,9 +91,9 @@ class Operators:
         an integer, [x, y] or [x_before, x_after, y_before, y_after]; negative values crop.
         """
         attributes = {
-            "up": up,
-            "down": down,
-            "padding": padding,
+            "up": _hashable(up),
+            "down": _hashable(down),
+            "padding": _hashable(padding),
             "flip_filter": bool(flip_filter),
             "gain": gain,
         }
@@ -172,7 +181,7 @@ class Operators:
         """
         attributes = {
             "interp": interp,
-            "boundary": _boundary_modes(boundary, x),
+            "boundary": _hashable(_boundary_modes(boundary, x)),
             "cval": cval,
             "units": units,
             "order": order,

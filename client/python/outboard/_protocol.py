@@ -4,8 +4,6 @@ The classes come from a descriptor set in a private pool. Unlike generated code,
 every protobuf runtime, whichever one a framework pins.
 """
 
-import numbers
-import operator
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,15 +11,13 @@ import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from outboard._built_files import built_file
-from outboard._errors import Error, error_for, invalid
-from outboard._view import Spec
+from outboard._errors import Error, error_for
+from outboard._signature import Signature
+from outboard._view import DTYPES, Spec
 
 # With its envelope, either stays under gRPC's default message limit of 4 MiB.
 UNARY_BYTES_LIMIT = 3 << 20
 CHUNK_BYTES = 1 << 20
-
-_DTYPES = ("", "float16", "bfloat16", "float32", "float64")
-_CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 
 _pool = descriptor_pool.DescriptorPool()
 for _file in descriptor_pb2.FileDescriptorSet.FromString(
@@ -42,6 +38,7 @@ AttachmentRequest = message_class("AttachmentRequest")
 AttachmentResponse = message_class("AttachmentResponse")
 CallMessage = message_class("Call")
 ExecuteStreamRequest = message_class("ExecuteStreamRequest")
+Program = message_class("Program")
 _BadRequest = message_class("BadRequest")
 _Status = message_class("Status")
 
@@ -52,9 +49,10 @@ class Stub:
     def __init__(self, channel: grpc.Channel) -> None:
         self._methods: dict[str, tuple[Any, Any]] = {}
         service = _pool.FindServiceByName("outboard.v1.OperatorService")
+        streams = {"ExecuteStream": channel.stream_stream, "Attach": channel.unary_stream}
         for name in service.methods_by_name:
             request = message_class(f"{name}Request")
-            bind = channel.stream_stream if name == "ExecuteStream" else channel.unary_unary
+            bind: Any = streams.get(name, channel.unary_unary)
             method = bind(
                 f"/{service.full_name}/{name}",
                 request_serializer=request.SerializeToString,
@@ -71,37 +69,33 @@ class Stub:
 
 
 def write_spec(message: Any, spec: Spec) -> None:
-    message.dtype = _DTYPES.index(spec.dtype)
+    message.dtype = DTYPES.index(spec.dtype) + 1
     message.shape[:] = spec.shape
     message.strides[:] = spec.strides
 
 
-def read_spec(message: Any) -> Spec:
-    return Spec(_DTYPES[message.dtype], tuple(message.shape), tuple(message.strides))
+def specs_of(plan: Any) -> tuple[Spec, ...]:
+    specs = [output.spec for output in plan.outputs]
+    return tuple(Spec(DTYPES[s.dtype - 1], tuple(s.shape), tuple(s.strides)) for s in specs)
 
 
-def write_attribute(message: Any, name: str, value: Any) -> None:
-    value = value.tolist() if hasattr(value, "tolist") else value
-    try:
-        if isinstance(value, bool):
-            message.bool_value = value
-        elif isinstance(value, str):
-            message.string_value = value
-        elif isinstance(value, numbers.Integral):
-            message.int_value = int(value)
-        elif isinstance(value, numbers.Real):
-            message.float_value = float(value)
-        elif len(value) > 0 and all(isinstance(item, str) for item in value):
-            message.strings.values.extend(value)
+def call_message(signature: Signature, token: bytes) -> Any:
+    """Without data."""
+    message = CallMessage(operator=signature.operator, attachment=token)
+    for name, kind, value in signature.attributes:
+        attribute = message.attributes[name]
+        if isinstance(value, tuple):
+            getattr(attribute, kind).SetInParent()
+            getattr(attribute, kind).values.extend(value)
         else:
-            message.ints.SetInParent()
-            message.ints.values.extend([operator.index(item) for item in value])
-    except TypeError:
-        remedy = "give a number, a string, or a list of integers or of strings"
-        raise invalid(name, f"is {value!r}; {remedy}") from None
-    except ValueError:
-        remedy = "give integers that fit in 64 bits, and valid text"
-        raise invalid(name, f"is {value!r}; {remedy}", "OUT_OF_RANGE") from None
+            setattr(attribute, kind, value)
+    for name, spec in signature.inputs:
+        write_spec(message.inputs.add(name=name).spec, spec)
+    for name in signature.outputs:
+        message.outputs.add(name=name)
+    for output, spec in zip(message.outputs, signature.layouts, strict=False):
+        write_spec(output.spec, spec)
+    return message
 
 
 def error_of_status(status: Any) -> Error:
@@ -111,7 +105,7 @@ def error_of_status(status: Any) -> Error:
         if detail.type_url.endswith("/google.rpc.BadRequest")
         for violation in _BadRequest.FromString(detail.value).field_violations
     ]
-    return error_for(_CODE_NAMES[status.code], status.message, fields[0] if fields else None)
+    return error_for(status.code, status.message, fields[0] if fields else None)
 
 
 def error_of_rpc(failure: Any) -> Error:

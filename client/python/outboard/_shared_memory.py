@@ -1,5 +1,7 @@
 """Host memory that a local server can map: sealed memfds."""
 
+import collections
+import contextlib
 import ctypes
 import functools
 import math
@@ -8,7 +10,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,13 @@ from outboard._errors import error_for, invalid
 
 _blocks: "weakref.WeakSet[Block]" = weakref.WeakSet()
 _blocks_lock = threading.Lock()
+
+# A new block costs its page faults and, on a GPU server, its pinning: several times the call.
+_MOST_IDLE_BLOCKS = 16
+_MOST_IDLE_BYTES = 768 << 20
+_SMALLEST_LOAN = 64 << 10
+_idle: "collections.deque[Block]" = collections.deque(maxlen=_MOST_IDLE_BLOCKS)
+_epoch = 0  # A block that was lent in an earlier one is not reused.
 
 
 @functools.cache
@@ -63,6 +72,62 @@ class Block:
         }
         with _blocks_lock:
             _blocks.add(self)
+
+
+class Loan:
+    """A block of at least `size` bytes, which is reused after the last array made from this."""
+
+    def __init__(self, size: int) -> None:
+        size = max(size, _SMALLEST_LOAN)
+        self.block = _take_idle(size) or Block(size)
+        self.__array_interface__ = self.block.__array_interface__
+        weakref.finalize(self, _give_back, self.block, _epoch).atexit = False
+
+
+def _take_idle(size: int) -> Block | None:
+    for block in reversed(_idle.copy()):
+        if size <= block.size <= 2 * size:
+            with contextlib.suppress(ValueError):  # Another thread was faster.
+                _idle.remove(block)
+                return block
+    return None
+
+
+def _give_back(block: Block, epoch: int) -> None:
+    # Takes no lock, because the garbage collector calls it.
+    if epoch == _epoch:
+        _idle.append(block)
+    with contextlib.suppress(IndexError):
+        while sum(idle.size for idle in _idle.copy()) > _MOST_IDLE_BYTES:
+            _idle.popleft()
+
+
+def drop_idle_blocks() -> None:
+    """Also keeps those that are lent now from being reused."""
+    global _epoch
+    _epoch += 1
+    _idle.clear()
+
+
+@contextlib.contextmanager
+def distrusting_blocks_on_interruption() -> Iterator[None]:
+    """After Ctrl-C in a call, the server may still be writing to its blocks."""
+    try:
+        yield
+    except BaseException:
+        drop_idle_blocks()
+        raise
+
+
+def _after_fork_in_child() -> None:
+    global _blocks_lock
+    _blocks_lock = threading.Lock()
+    drop_idle_blocks()
+
+
+if hasattr(os, "register_at_fork"):
+    # Both processes now see every block, so neither may reuse one.
+    os.register_at_fork(after_in_parent=drop_idle_blocks, after_in_child=_after_fork_in_child)
 
 
 def block_at(address: int) -> Block | None:

@@ -1,147 +1,130 @@
-"""Carries one call's tensors to the server and back, each by the cheapest way that works."""
+"""One gRPC request, whose tensors each go by the cheapest way that works."""
 
+from __future__ import annotations
+
+import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from outboard import _copying, _cuda, _protocol, _shared_memory
+from outboard import _copying, _protocol, _shared_memory
 from outboard._attachment import Attachment
-from outboard._connection import Link
 from outboard._errors import Error, error_for
-from outboard._view import View
+from outboard._lanes import Place
+from outboard._signature import Signature
+from outboard._view import View, aligned
+
+if TYPE_CHECKING:
+    from outboard._link import Link
 
 # From here up, two copies through shared memory beat gRPC.
 _SMALLEST_STAGED = 128 << 10
-_STAGING_ALIGNMENT = 256
 
 
-class Unshared(NamedTuple):
+class _Unshared(NamedTuple):
     message: Any
     view: View
 
 
-def share(link: Link, messages: Sequence[Any], views: Sequence[View]) -> list[Unshared]:
-    """Points the messages at their tensors' own memory. Returns the tensors that need copying."""
-    unshared = []
-    for message, view in zip(messages, views, strict=True):
-        place = _place_of(link, view) if view.spec.nbytes else None
+@contextlib.contextmanager
+def staged(
+    attachment: Attachment, sent: Sequence[View], received: Sequence[View]
+) -> Iterator[Iterator[Place]]:
+    """Gives these tensors, in order, dense stand-ins in shared memory for the length of a call."""
+    offsets = [0]
+    for view in *sent, *received:
+        offsets.append(offsets[-1] + aligned(view.spec.nbytes))
+    if offsets[-1] == 0:
+        yield iter(())
+        return
+    loan = _shared_memory.Loan(offsets[-1])
+    memory, region = np.asarray(loan), attachment.host_region(loan.block)
+    for view, offset in zip(sent, offsets, strict=False):
+        _copying.pack(view, memory[offset:])
+    yield ((region, offset) for offset in offsets)
+    for view, offset in zip(received, offsets[len(sent) :], strict=False):
+        _copying.unpack(memory[offset:], view)
+
+
+class Request:
+    """A program under construction."""
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._program = _protocol.Program()
+        self._sent: list[_Unshared] = []
+        self._received: list[_Unshared] = []
+
+    def add_call(
+        self, signature: Signature, inputs: Sequence[View] = (), outputs: Sequence[View] = ()
+    ) -> Any:
+        """Returns the call's message. Tensors not given here must be given by `carry`."""
+        call = self._program.calls.add()
+        call.CopyFrom(_protocol.call_message(signature, self._link.token()))
+        for message, view in zip(call.inputs, inputs, strict=False):
+            self.carry(message, view, is_output=False)
+        for message, view in zip(call.outputs, outputs, strict=False):
+            self.carry(message, view, is_output=True)
+        return call
+
+    def carry(self, message: Any, view: View, is_output: bool) -> None:
+        """Call it for the inputs in their order, and likewise for the outputs."""
+        place = self._link.place_on_host(view) if view.spec.nbytes else None
         _protocol.write_spec(message.spec, view.spec if place else view.spec.densified())
         if place:
             message.slice.region, message.slice.offset = place
         elif view.spec.nbytes:
-            unshared.append(Unshared(message, view))
-    return unshared
+            (self._received if is_output else self._sent).append(_Unshared(message, view))
 
+    def send(self) -> None:
+        """Returns when the outputs are complete."""
+        sizes = [sum(t.view.spec.nbytes for t in side) for side in (self._sent, self._received)]
+        with _shared_memory.distrusting_blocks_on_interruption():
+            if self._link.attachment and sum(sizes) >= _SMALLEST_STAGED:
+                self._send_staged(self._link.attachment)
+            elif max(sizes) <= _protocol.UNARY_BYTES_LIMIT:
+                self._send_inline()
+            else:
+                self._send_chunked()
 
-def wait_for_streams(views: Sequence[View]) -> None:
-    for gpu, stream in {(view.gpu, view.stream) for view in views if view.gpu is not None}:
-        _cuda.synchronize(gpu, stream)
+    def _execute(self) -> Any:
+        return self._link.channel.unary("Execute", program=self._program)
 
+    def _send_staged(self, attachment: Attachment) -> None:
+        views = ([tensor.view for tensor in side] for side in (self._sent, self._received))
+        with staged(attachment, *views) as places:
+            for message, _ in self._sent + self._received:
+                message.slice.region, message.slice.offset = next(places)
+                message.slice.staged = True
+            self._execute()
 
-def execute(link: Link, call: Any, inputs: Sequence[View], outputs: Sequence[View]) -> None:
-    """`call` is the message, with a tensor for each view. Returns when the outputs are complete."""
-    sent = share(link, call.inputs, inputs)
-    received = share(link, call.outputs, outputs)
-    wait_for_streams([*inputs, *outputs])
-    sizes = [sum(tensor.view.spec.nbytes for tensor in tensors) for tensors in (sent, received)]
-    if link.attachment and sum(sizes) >= _SMALLEST_STAGED:
-        _execute_staged(link, link.attachment, call, sent, received)
-    elif max(sizes) <= _protocol.UNARY_BYTES_LIMIT:
-        _execute_inline(link, call, sent, received)
-    else:
-        _execute_chunked(link, call, sent, received)
-
-
-def _place_of(link: Link, view: View) -> tuple[int, int] | None:
-    """The region and offset at which the server sees the tensor."""
-    if view.gpu is not None:
-        place = _place_on_gpu(link, view.gpu, view)
-        if isinstance(place, str):
-            link.report_copy(place)
-            return None
-        return place
-    if link.attachment is None or min(view.spec.strides, default=0) < 0:
-        return None
-    block = _shared_memory.block_at(view.address)
-    return (link.attachment.host_region(block), view.address - block.address) if block else None
-
-
-def _place_on_gpu(link: Link, gpu: int, view: View) -> tuple[int, int] | str:
-    """Or else the reason why there is none."""
-    if link.attachment is None:
-        return "the server is not on a local Unix socket"
-    if link.info.gpu_uuid != _cuda.uuid_of(gpu):
-        return f"they are on cuda:{gpu} and the server is on another device ({link.info.device})"
-    if min(view.spec.strides, default=0) < 0:
-        return "their strides are negative; pass contiguous copies"
-    allocation = _cuda.shareable_allocation(view.address)
-    if allocation is None:
-        return "their allocator's memory has no CUDA IPC handle; use the framework's default one"
-    region = link.attachment.gpu_region(gpu, allocation)
-    if isinstance(region, Error):
-        return f"CUDA IPC does not work here: {region}"
-    return region, view.address - allocation.base
-
-
-def _packed(view: View) -> _copying.Bytes:
-    buffer = _copying.bytes_in_place(view)
-    if buffer is None:
-        buffer = np.empty(view.spec.nbytes, np.uint8)
-        _copying.pack(view, buffer)
-    return buffer
-
-
-def _execute_staged(
-    link: Link, attachment: Attachment, call: Any, sent: list[Unshared], received: list[Unshared]
-) -> None:
-    size = 0
-    for message, view in sent + received:
-        message.slice.offset = size
-        message.slice.staged = True
-        size += -(-view.spec.nbytes // _STAGING_ALIGNMENT) * _STAGING_ALIGNMENT
-    with attachment.staging(size) as block:
-        memory = np.asarray(block)
-        for message, _ in sent + received:
-            message.slice.region = attachment.host_region(block)
-        for message, view in sent:
-            _copying.pack(view, memory[message.slice.offset :])
-        link.stub.unary("Execute", call=call)
-        for message, view in received:
-            _copying.unpack(memory[message.slice.offset :], view)
-
-
-def _execute_inline(link: Link, call: Any, sent: list[Unshared], received: list[Unshared]) -> None:
-    for message, view in sent:
-        message.content = _packed(view).tobytes()
-    contents = {out.name: out.content for out in link.stub.unary("Execute", call=call).outputs}
-    for message, view in received:
-        content = np.frombuffer(contents[message.name], np.uint8)
-        if content.size != view.spec.nbytes:
+    def _send_inline(self) -> None:
+        for message, view in self._sent:
+            message.content = _copying.packed(view).tobytes()
+        contents = [output.content for output in self._execute().outputs if output.content]
+        if list(map(len, contents)) != [view.spec.nbytes for _, view in self._received]:
             raise _misfit()
-        _copying.unpack(content, view)
+        for content, (_, view) in zip(contents, self._received, strict=True):
+            _copying.unpack(np.frombuffer(content, np.uint8), view)
 
+    def _send_chunked(self) -> None:
+        # gRPC runs the generator on a thread of its own, which would swallow a failure to pack.
+        payloads = [_copying.packed(view) for _, view in self._sent]
 
-def _execute_chunked(link: Link, call: Any, sent: list[Unshared], received: list[Unshared]) -> None:
-    # gRPC runs the generator on a thread of its own, which would swallow a failure to pack.
-    payloads = [_packed(view) for _, view in sent]
+        def requests() -> Iterator[Any]:
+            yield _protocol.ExecuteStreamRequest(program=self._program)
+            for payload in payloads:
+                for start in range(0, payload.size, _protocol.CHUNK_BYTES):
+                    chunk = payload[start : start + _protocol.CHUNK_BYTES]
+                    yield _protocol.ExecuteStreamRequest(chunk=chunk.tobytes())
 
-    def requests() -> Iterator[Any]:
-        yield _protocol.ExecuteStreamRequest(call=call)
-        for payload in payloads:
-            for start in range(0, payload.size, _protocol.CHUNK_BYTES):
-                chunk = payload[start : start + _protocol.CHUNK_BYTES]
-                yield _protocol.ExecuteStreamRequest(chunk=chunk.tobytes())
-
-    responses = link.stub.execute_stream(requests())
-    try:
-        next(responses)  # The header, whose specs we chose ourselves.
-        for _, view in received:
-            _receive(responses, view)
-        if next(responses, None) is not None:
-            raise _misfit()
-    finally:
-        responses.cancel()
+        with contextlib.closing(self._link.channel.execute_stream(requests())) as responses:
+            next(responses)  # The header, whose specs we chose ourselves.
+            for _, view in self._received:
+                _receive(responses, view)
+            if next(responses, None) is not None:
+                raise _misfit()
 
 
 def _receive(responses: Iterator[Any], view: View) -> None:

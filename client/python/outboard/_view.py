@@ -12,6 +12,11 @@ from numpy.typing import NDArray
 from outboard._errors import invalid
 
 ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+DTYPES = tuple(ITEM_BYTES)  # In the kernel library's order.
+
+
+def aligned(size: int, multiple: int = 256) -> int:
+    return -(-size // multiple) * multiple
 
 
 def checked_dtype(name: str, dtype: str) -> str:
@@ -41,6 +46,16 @@ class Spec(NamedTuple):
     def byte_strides(self) -> tuple[int, ...]:
         return tuple(stride * self.item_bytes for stride in self.strides)
 
+    @property
+    def runs_forwards(self) -> bool:
+        return min(self.strides, default=0) >= 0
+
+    @property
+    def extent(self) -> int:
+        """The bytes that the tensor covers, gaps included."""
+        low, high = self.span()
+        return high - low if self.nbytes else 0
+
     def span(self) -> tuple[int, int]:
         """The bytes that a tensor with elements covers, relative to its first element."""
         reaches = [(n - 1) * step for n, step in zip(self.shape, self.byte_strides, strict=True)]
@@ -61,8 +76,12 @@ class View(NamedTuple):
     address: int
     owner: object  # Keeps the memory alive.
     gpu: int | None = None
-    stream: int = 0  # The CUDA stream that the tensor is ready on.
+    stream: int = 0  # The CUDA stream that the tensor is ready on. The legacy one is 0.
     writable: bool = True
+
+    def overlaps(self, other: View) -> bool:
+        starts = [view.address + view.spec.span()[0] for view in (self, other)]
+        return max(starts) < min(starts[0] + self.spec.extent, starts[1] + other.spec.extent)
 
     def on_host(self) -> NDArray[Any]:
         """The elements' bits, as integers. The view must be of host memory."""

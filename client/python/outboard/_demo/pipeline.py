@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 
 import outboard.torch
-from outboard import _execute
+from outboard import _program
 from outboard._errors import error_for
 from outboard._operators import Operators
 
@@ -42,7 +42,7 @@ def _stages(ops: Operators, photo: torch.Tensor) -> dict[str, Stage]:
 
 def reference_results(photo: torch.Tensor) -> list[torch.Tensor]:
     """What the server's plain float64 loops make of the same stages."""
-    reference = Operators(functools.partial(_execute.apply, use_reference=True))
+    reference = Operators(functools.partial(_program.apply_in_one_request, use_reference=True))
     results = [photo.cpu()]
     for stage in _stages(reference, results[0]).values():
         results.append(stage(results[-1]))
@@ -52,6 +52,8 @@ def reference_results(photo: torch.Tensor) -> list[torch.Tensor]:
 def _seconds(stage: Stage, x: torch.Tensor) -> float:
     start = time.perf_counter()
     stage(x)
+    if x.is_cuda:
+        torch.cuda.synchronize(x.device)
     return time.perf_counter() - start
 
 

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "client/native/call.h"
+#include "kernels/core/route.h"
+
+struct OutboardSignature {
+  outboard::Signature signature;
+  std::vector<outboard::Operand> inputs;
+  outboard::ByName<outboard::TensorSpec> output_layouts;  // Those that the caller dictates.
+};
+
+namespace outboard::native {
+
+// The server's kernels, in the caller's process.
+class EmbeddedCall final : public OutboardCall {
+ public:
+  // Throws the Error that a server would.
+  EmbeddedCall(const OutboardSignature& signature, std::optional<int> gpu, bool in_place);
+
+  const Route& route() const { return call_->route(); }
+
+  // On the CPU, it makes its own workspace.
+  bool Run(CUstream stream, uint32_t staged, const uint64_t* addresses) const override;
+
+ private:
+  std::unique_ptr<PreparedCall> call_;
+  CUcontext context_ = nullptr;
+};
+
+}  // namespace outboard::native

@@ -1,0 +1,177 @@
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "client/native/context.h"
+#include "client/native/embedded.h"
+#include "client/native/memory_pressure.h"
+#include "client/native/status.h"
+#include "kernels/operators.h"
+
+using namespace outboard;
+using namespace outboard::native;
+
+struct OutboardHostLane : RingWriter {
+  using RingWriter::RingWriter;
+};
+
+struct OutboardLink : std::shared_ptr<Link> {};
+
+const char* outboard_error_message() { return latest_error.what(); }
+
+const char* outboard_error_field() { return latest_error.field().c_str(); }
+
+const char* outboard_operator(int index, int* version) {
+  if (index >= std::ssize(AllOperators())) return nullptr;
+  *version = AllOperators()[index].version;
+  return AllOperators()[index].name.data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
+}
+
+int outboard_run(const uint64_t* words) {
+  return StatusOf([&] {
+    return std::bit_cast<const OutboardCall*>(words[0])->Run(std::bit_cast<CUstream>(words[1]),
+                                                             words[2], words + 3);
+  });
+}
+
+void outboard_call_free(OutboardCall* call) { delete call; }
+
+OutboardSignature* outboard_signature_new(const char* op) {
+  return new OutboardSignature{{op, {}, {}, {}}, {}, {}};
+}
+
+void outboard_signature_attribute(OutboardSignature* signature, const char* name,
+                                  OutboardAttribute kind, const char* data, uint64_t bytes) {
+  Attribute& value = signature->signature.attributes[name];
+  Dims words(bytes / sizeof(int64_t));
+  std::copy_n(data, words.size() * sizeof(int64_t), reinterpret_cast<char*>(words.data()));
+  switch (kind) {
+    case kBool:
+      value = words[0] != 0;
+      break;
+    case kInt:
+      value = words[0];
+      break;
+    case kFloat:
+      value = std::bit_cast<double>(words[0]);
+      break;
+    case kString:
+      value = std::string(data, bytes);
+      break;
+    case kInts:
+      value = words;
+      break;
+    case kOneOfStrings:
+      if (!std::holds_alternative<Names>(value)) value = Names();
+      std::get<Names>(value).emplace_back(data, bytes);
+  }
+}
+
+void outboard_signature_tensor(OutboardSignature* signature, const char* name, bool is_output,
+                               const int64_t* spec) {
+  if (is_output) signature->signature.outputs.emplace_back(name);
+  if (spec == nullptr) return;
+  const int64_t* shape = spec + 2;
+  const int64_t* strides = shape + spec[1];
+  const TensorSpec tensor{
+      static_cast<DType>(spec[0]), {shape, strides}, {strides, strides + spec[1]}};
+  (is_output ? signature->output_layouts : signature->signature.inputs)[name] = tensor;
+  if (!is_output) signature->inputs.push_back({name, tensor, Role::kInput});
+}
+
+int outboard_prepare(OutboardSignature* signature, int gpu, bool in_place, OutboardCall** call,
+                     int64_t* layout) {
+  const std::unique_ptr<OutboardSignature> consumed(signature);
+  return StatusOf([&] {
+    auto* made = new EmbeddedCall(*consumed, gpu < 0 ? std::nullopt : std::optional(gpu), in_place);
+    *call = made;
+    *layout++ = gpu < 0 ? 0 : made->route().workspace_bytes();
+    for (const auto& [name, spec, role] : made->route().operands()) {
+      if (role == Role::kInput) continue;
+      *layout++ = static_cast<int64_t>(spec.dtype);
+      *layout++ = spec.rank();
+      layout = std::ranges::copy(spec.strides, std::ranges::copy(spec.shape, layout).out).out;
+    }
+  });
+}
+
+int outboard_ring_file(int* file) {
+  return StatusOf([&] { *file = MakeRingFile(); });
+}
+
+int outboard_host_lane_new(int socket, int file, OutboardHostLane** lane) {
+  return StatusOf([&] { *lane = new OutboardHostLane(socket, file); });
+}
+
+int outboard_host_lane_run(OutboardHostLane* lane, const char* slot, uint64_t bytes) {
+  constexpr int kMillisecondsBetweenSignalChecks = 100;
+  return StatusOf([&] {
+    if (slot != nullptr) {
+      ring::Slot copy = {};
+      std::memcpy(&copy, slot, std::min<uint64_t>(bytes, sizeof copy));
+      lane->Publish(copy);
+    }
+    return lane->Await(kMillisecondsBetweenSignalChecks);
+  });
+}
+
+void outboard_host_lane_free(OutboardHostLane* lane) { delete lane; }
+
+int outboard_link_new(int socket, int file, OutboardLink** link) {
+  return StatusOf([&] { *link = new OutboardLink{std::make_shared<Link>(socket, file)}; });
+}
+
+OutboardCall* outboard_link_call(OutboardLink* link, uint64_t id, const uint64_t* extents,
+                                 uint32_t count) {
+  return new ServedCall(*link, id, {extents, count});
+}
+
+int outboard_link_wants_lane(OutboardLink* link, int gpu, void* stream, bool* wanted) {
+  return StatusOf([&] {
+    const ContextScope scope(PrimaryContext(gpu));
+    GpuLanes& lanes = (*link)->lanes();
+    *wanted = !lanes.full() && lanes.Take(static_cast<CUstream>(stream)).lane() == nullptr;
+  });
+}
+
+int outboard_link_add_gpu_lane(OutboardLink* link, int gpu, int socket, int file) {
+  return StatusOf([&] {
+    (*link)->lanes().Add(gpu, socket, file);
+    EvictWhenOutOfMemory(*link);
+  });
+}
+
+int outboard_link_locate(OutboardLink* link, uint64_t address, uint64_t bytes, uint64_t* found) {
+  return StatusOf([&] {
+    std::vector<Piece> pieces;
+    if (!FindPieces(address, bytes, pieces)) {
+      throw Error(Code::kFailedPrecondition, "the driver does not know this memory");
+    }
+    SharedPieces& shared = (*link)->pieces();
+    const std::shared_lock lock(shared.mutex());
+    for (auto piece = pieces.rbegin(); piece != pieces.rend(); ++piece) {
+      const std::optional<uint64_t> region = shared.RegionOf(*piece);
+      if (!region) {
+        std::memcpy(found, &*piece, sizeof *piece);
+        return false;
+      }
+      found[0] = *region;
+      found[1] = address - piece->base;
+    }
+    return true;
+  });
+}
+
+void outboard_link_remember(OutboardLink* link, uint64_t identity, uint64_t base, uint64_t region) {
+  (*link)->pieces().Add(identity, base, region);
+}
+
+int outboard_link_sweep(OutboardLink* link) {
+  return StatusOf([&] { (*link)->Sweep(); });
+}
+
+bool outboard_link_lost(OutboardLink* link) { return (*link)->lost(); }
+
+void outboard_link_close(OutboardLink* link) { (*link)->Close(); }
+
+void outboard_link_free(OutboardLink* link) { delete link; }

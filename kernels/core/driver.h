@@ -1,0 +1,52 @@
+// The CUDA driver's functions that the runtime does not offer. The driver is loaded on first use,
+// so the same binary runs where there is none.
+#pragma once
+
+#include <cuda.h>
+
+#include <string_view>
+
+namespace outboard {
+
+// Null if the driver, or the function, is missing.
+void* FindDriverFunction(const char* name);
+
+// cuda.h renames a function to its current version, which the second macro lets happen.
+#define OUTBOARD_QUOTE(name) #name
+#define OUTBOARD_DRIVER_FUNCTION(name) \
+  decltype(&::name) name =             \
+      reinterpret_cast<decltype(&::name)>(FindDriverFunction(OUTBOARD_QUOTE(name)))
+
+struct DriverFunctions {
+  OUTBOARD_DRIVER_FUNCTION(cuCtxGetCurrent);
+  OUTBOARD_DRIVER_FUNCTION(cuCtxPopCurrent);
+  OUTBOARD_DRIVER_FUNCTION(cuCtxPushCurrent);
+  OUTBOARD_DRIVER_FUNCTION(cuCtxSynchronize);
+  OUTBOARD_DRIVER_FUNCTION(cuDevicePrimaryCtxRetain);
+  OUTBOARD_DRIVER_FUNCTION(cuGetErrorString);
+  OUTBOARD_DRIVER_FUNCTION(cuInit);
+  OUTBOARD_DRIVER_FUNCTION(cuLogsRegisterCallback);
+  OUTBOARD_DRIVER_FUNCTION(cuMemAddressFree);
+  OUTBOARD_DRIVER_FUNCTION(cuMemAddressReserve);
+  OUTBOARD_DRIVER_FUNCTION(cuMemGetAddressRange);
+  OUTBOARD_DRIVER_FUNCTION(cuMemHostGetDevicePointer);
+  OUTBOARD_DRIVER_FUNCTION(cuMemHostRegister);
+  OUTBOARD_DRIVER_FUNCTION(cuMemHostUnregister);
+  OUTBOARD_DRIVER_FUNCTION(cuMemImportFromShareableHandle);
+  OUTBOARD_DRIVER_FUNCTION(cuMemMap);
+  OUTBOARD_DRIVER_FUNCTION(cuMemRelease);
+  OUTBOARD_DRIVER_FUNCTION(cuMemSetAccess);
+  OUTBOARD_DRIVER_FUNCTION(cuMemUnmap);
+  OUTBOARD_DRIVER_FUNCTION(cuPointerGetAttributes);
+  OUTBOARD_DRIVER_FUNCTION(cuStreamBatchMemOp);
+  OUTBOARD_DRIVER_FUNCTION(cuStreamGetId);
+  OUTBOARD_DRIVER_FUNCTION(cuStreamIsCapturing);
+  OUTBOARD_DRIVER_FUNCTION(cuStreamWriteValue32);
+};
+
+// Throws unless the driver starts.
+const DriverFunctions& Driver();
+
+void CheckDriver(CUresult result, std::string_view action);
+
+}  // namespace outboard

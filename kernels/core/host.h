@@ -1,0 +1,20 @@
+// What the machine offers the CPU back end.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "kernels/core/error.h"
+
+namespace outboard {
+
+int UsableCores();
+
+// Uninitialised. Throws if there is too little.
+std::shared_ptr<std::byte> AllocateHost(int64_t bytes);
+
+// Describes the exception that is being handled.
+Error CurrentError();
+
+}  // namespace outboard

@@ -1,0 +1,100 @@
+#include "server/execution/session.h"
+
+#include "kernels/core/copy.h"
+#include "kernels/core/cuda_check.h"
+#include "kernels/core/host.h"
+
+namespace outboard::server {
+namespace {
+
+// Pinning a region takes about 0.1 ms per MB, once.
+constexpr int64_t kSmallestPinned = 256 << 10;
+
+// Whether the value's only use is by a kernel that streams it.
+bool IsOnlyStreamed(const Work& work, size_t value) {
+  int uses = 0;
+  bool streamed = false;
+  for (const Step& step : work.steps) {
+    for (const bool is_output : {false, true}) {
+      for (const auto& [name, index] : is_output ? step.outputs : step.inputs) {
+        if (index != value) continue;
+        ++uses;
+        streamed = step.plan->Streams(name, is_output);
+      }
+    }
+  }
+  return uses == 1 && streamed;
+}
+
+}  // namespace
+
+Session::Memory::~Memory() {
+  for (void* memory : allocations_) cudaFreeAsync(memory, stream_);
+  cudaStreamSynchronize(stream_);
+}
+
+std::byte* Session::Memory::Allocate(int64_t bytes) {
+  if (bytes == 0) return nullptr;
+  void* memory = nullptr;
+  CheckCuda(cudaMallocAsync(&memory, bytes, stream_), Text("allocating ", bytes, " bytes"));
+  allocations_.push_back(memory);
+  return static_cast<std::byte*>(memory);
+}
+
+Session::Session(Work& work, int gpu, cudaStream_t stream, ThreadPool& pool)
+    : stream_(stream), pool_(pool), memory_(stream) {
+  for (size_t i = 0; i < work.values.size(); ++i) views_.push_back(Place(work, i, gpu));
+}
+
+TensorView Session::Place(Work& work, size_t index, int gpu) {
+  const Value& value = work.values[index];
+  const TensorView& host = value.view;
+  const int64_t extent = host.spec.extent_bytes();
+  if (value.temporary) return {host.spec, Allocate(extent)};
+  if (extent == 0 || value.on_gpu()) return host;
+
+  const bool gaps = extent > host.spec.elements() * SizeOf(host.spec.dtype);
+  const bool pins = !gaps && extent >= kSmallestPinned && !value.lease.regions.empty();
+  std::byte* pinned = pins ? value.lease.first().Pin(gpu) : nullptr;
+  // The kernel then does the transfer itself, so upload, arithmetic and download all overlap.
+  if (pinned != nullptr && host.spec.dense() && IsOnlyStreamed(work, index)) {
+    work.traffic.transferred_bytes += extent;
+    return {host.spec, pinned + (host.data - value.lease.first().base())};
+  }
+
+  Mirror& mirror = mirrors_.emplace_back(Mirror{host, host, {}, nullptr, value.is_output});
+  if (gaps) {
+    mirror.packed.spec = host.spec.Densified();
+    mirror.packing = AllocateHost(mirror.packed.spec.extent_bytes());
+    mirror.packed.data = mirror.packing.get();
+    work.traffic.rearranged_bytes += mirror.packed.spec.extent_bytes();
+  }
+  mirror.gpu = {mirror.packed.spec, Allocate(mirror.packed.spec.extent_bytes())};
+  work.traffic.transferred_bytes += mirror.packed.spec.extent_bytes();
+  return mirror.gpu;
+}
+
+void Session::Transfer(const TensorView& from, const TensorView& to) const {
+  CheckCuda(cudaMemcpyAsync(to.data, from.data, to.spec.extent_bytes(), cudaMemcpyDefault, stream_),
+            "copying a tensor");
+}
+
+void Session::Upload() const {
+  for (const Mirror& mirror : mirrors_) {
+    if (mirror.is_output) continue;
+    if (mirror.packing) Copy(mirror.host, mirror.packed, pool_);
+    Transfer(mirror.packed, mirror.gpu);
+  }
+}
+
+void Session::Download() const {
+  for (const Mirror& mirror : mirrors_) {
+    if (mirror.is_output) Transfer(mirror.gpu, mirror.packed);
+  }
+  CheckCuda(cudaStreamSynchronize(stream_), "running the call");
+  for (const Mirror& mirror : mirrors_) {
+    if (mirror.is_output && mirror.packing) Copy(mirror.packed, mirror.host, pool_);
+  }
+}
+
+}  // namespace outboard::server

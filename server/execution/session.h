@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/core/thread_pool.h"
+#include "server/execution/work.h"
+
+namespace outboard::server {
+
+// One request's stream and GPU memory, and its host tensors' way there and back.
+class Session {
+ public:
+  // Gives every value a place that the GPU can use. Throws if memory runs out.
+  Session(Work& work, int gpu, cudaStream_t stream, ThreadPool& pool);
+
+  const std::vector<TensorView>& views() const { return views_; }
+
+  // Freed with the session.
+  std::byte* Allocate(int64_t bytes) { return memory_.Allocate(bytes); }
+
+  void Upload() const;
+  // Also waits for the stream.
+  void Download() const;
+
+ private:
+  // Its end waits for the GPU.
+  class Memory {
+   public:
+    explicit Memory(cudaStream_t stream) : stream_(stream) {}
+    Memory(const Memory&) = delete;
+    Memory& operator=(const Memory&) = delete;
+    ~Memory();
+
+    std::byte* Allocate(int64_t bytes);
+
+   private:
+    cudaStream_t stream_;
+    std::vector<void*> allocations_;
+  };
+
+  // A host tensor's twin on the GPU. One with gaps travels by way of a dense copy on the host.
+  struct Mirror {
+    TensorView host, packed, gpu;
+    std::shared_ptr<std::byte> packing;
+    bool is_output;
+  };
+
+  TensorView Place(Work& work, size_t index, int gpu);
+  void Transfer(const TensorView& from, const TensorView& to) const;
+
+  cudaStream_t stream_;
+  ThreadPool& pool_;
+  std::vector<Mirror> mirrors_;
+  std::vector<TensorView> views_;
+  Memory memory_;
+};
+
+}  // namespace outboard::server

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <vector>
+
+#include "kernels/core/call.h"
+#include "server/memory/attachment.h"
+
+namespace outboard::server {
+
+// One tensor of a request, wherever the client put it.
+struct Value {
+  TensorView view;
+  bool is_output = false;
+  bool temporary = false;  // The device gives it memory.
+  Lease lease = {};        // Empty unless it is in a region.
+
+  static Value Leased(TensorSpec spec, bool is_output, Lease lease) {
+    return {{std::move(spec), lease.data}, is_output, false, std::move(lease)};
+  }
+  bool on_gpu() const { return !lease.regions.empty() && lease.first().traits().on_gpu; }
+};
+
+struct Step {
+  const Plan* plan;
+  ByName<size_t> inputs = {}, outputs = {};  // Indices of values.
+
+  // `views` has one for each value.
+  Operands OperandsAmong(const std::vector<TensorView>& views) const {
+    Operands operands;
+    for (const auto& [name, index] : inputs) operands.inputs[name] = views[index];
+    for (const auto& [name, index] : outputs) operands.outputs[name] = views[index];
+    return operands;
+  }
+};
+
+// Planned calls to run in order.
+struct Work {
+  std::vector<Value> values = {};
+  std::vector<Step> steps = {};
+  int timed_runs = 0;  // After the first run.
+  Traffic traffic = {};
+};
+
+// The steps, bound to `views`. They share one workspace.
+class BoundWork {
+ public:
+  BoundWork(Work& work, const std::vector<TensorView>& views) {
+    for (const Step& step : work.steps) {
+      const Call& call = calls_.emplace_back(*step.plan, step.OperandsAmong(views));
+      workspace_bytes_ = std::max(workspace_bytes_, call.workspace_bytes());
+      work.traffic.rearranged_bytes += call.rearranged_bytes();
+    }
+  }
+
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+
+  template <class Queue>
+  void Run(std::byte* workspace, Queue&& queue) const {
+    for (const Call& call : calls_) call.Run(workspace, queue);
+  }
+
+ private:
+  std::vector<Call> calls_;
+  int64_t workspace_bytes_ = 0;
+};
+
+}  // namespace outboard::server

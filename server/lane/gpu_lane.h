@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "server/lane/lane.h"
+
+namespace outboard::server {
+
+// Launches one lane's calls on a stream of its own.
+class GpuLane {
+ public:
+  enum class State : uint8_t { kIdle, kAwaitingInput, kLaunched };
+
+  // Throws if the ring cannot be pinned.
+  GpuLane(Lane& lane, int gpu, Metrics& metrics);
+  GpuLane(const GpuLane&) = delete;
+  GpuLane& operator=(const GpuLane&) = delete;
+  // Waits for the GPU, which writes to the ring.
+  ~GpuLane();
+
+  Lane& lane() const { return lane_; }
+
+  // Launches the next call if its input is ready. Never waits.
+  State Poll();
+
+ private:
+  State Advance();
+  void Fail(const Error& error);
+
+  Lane& lane_;
+  Metrics& metrics_;
+  cudaStream_t stream_ = nullptr;
+  std::byte* done_flag_;  // As the GPU sees it.
+  BoundCall call_;        // Bound ahead of its input, to keep that off the critical path.
+  bool failed_ = false;
+};
+
+}  // namespace outboard::server

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "server/execution/device.h"
+#include "server/lane/lane.h"
+
+namespace outboard::server {
+
+// Runs the lane's calls on host tensors, one by one on this thread, until its client is gone.
+void ServeHostLane(Lane& lane, Device& device, Metrics& metrics);
+
+}  // namespace outboard::server
