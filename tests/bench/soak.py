@@ -116,9 +116,8 @@ def main(calls):
     ]
     for worker in workers:
         worker.start()
-    print(
-        f"{'Lane calls':>12}{'Differing':>11}{'Prepared':>10}{'Server, MB':>12}{'GPU in use, MB':>16}"
-    )
+    columns = "Lane calls", "Differing", "Prepared", "Server, MB", "GPU in use, MB"
+    print(*(f"{column:>15}" for column in columns))
     try:
         for _ in range(ROUNDS):
             barrier.wait(ROUND_SECONDS)
@@ -126,9 +125,8 @@ def main(calls):
             prepared = metric_at(metrics, "outboard_prepared_calls")
             resident = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 1e6
             free, total = torch.cuda.mem_get_info()
-            print(
-                f"{served:>12.0f}{sum(wrong):>11}{prepared:>10.0f}{resident:>12.0f}{(total - free) / 1e6:>16.0f}"
-            )
+            figures = served, sum(wrong), prepared, resident, (total - free) / 1e6
+            print(*(f"{figure:>15.0f}" for figure in figures), flush=True)
             barrier.wait(ROUND_SECONDS)
     finally:
         for worker in workers:

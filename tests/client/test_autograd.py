@@ -14,7 +14,7 @@ BOUNDARIES = ["constant", "replicate", "circular", "symmetric", "reflect"]
 
 
 @pytest.fixture
-def leaf(server, device):
+def leaf(engine, device):
     return lambda *shape: torch.randn(shape, dtype=torch.float64).to(device).requires_grad_()
 
 

@@ -73,7 +73,7 @@ def test_graph_capture_works_embedded_and_is_refused_served(gpu_server):
     ops.bias_act(x), ops.bias_act(x)
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         x.add_(0)
-        with pytest.raises(outboard.Error, match="cannot be captured.*embedded"):
+        with pytest.raises(outboard.Error, match=r"cannot be captured.*embedded"):
             ops.bias_act(x)
     outboard.connect("embedded")
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

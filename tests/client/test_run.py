@@ -149,7 +149,7 @@ def test_gpus_are_matched_to_servers_by_uuid(server_on, monkeypatch):
 def test_start_up_hook_keeps_the_users_own(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("MINE = 1")
     site = Path(mps.__file__).with_name("site")
-    code = "import os, sitecustomize; print(sitecustomize.MINE, flush=True); os.kill(os.getpid(), 15); input()"
+    code = "import os, sitecustomize as s; print(s.MINE, flush=True); os.kill(os.getpid(), 15)"
     done = finish(
         sys.executable, "-c", code, env={**os.environ, "PYTHONPATH": f"{site}:{tmp_path}"}
     )

@@ -13,7 +13,7 @@ CENTRE = [[[[0.0, 0.0]]]]
 
 
 @pytest.fixture(autouse=True)
-def _on_the_servers_device(server, device):
+def _on_the_engines_device(engine, device):
     with torch.device(device):
         yield
 

@@ -124,7 +124,8 @@ def _default() -> str:
         _said_embedded = True
         logging.getLogger("outboard").warning(
             "outboard: no server is running, so the kernels run embedded in this process. "
-            "Use `outboard run -- COMMAND` for a server, or OUTBOARD_ADDRESS=embedded to choose this."
+            "Use `outboard run -- COMMAND` for a server, or choose this by "
+            "OUTBOARD_ADDRESS=embedded."
         )
     return EMBEDDED
 

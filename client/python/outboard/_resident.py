@@ -40,7 +40,7 @@ class Described:
 
 
 class _Releases:
-    """Tells one server of dropped arrays. A finalizer can run inside gRPC, so it only takes note."""
+    """Tells a server of dropped arrays. A finalizer can run inside gRPC, so it only takes note."""
 
     def __init__(self, channel: Channel, token: bytes) -> None:
         self._channel, self._token = channel, token

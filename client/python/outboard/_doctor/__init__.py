@@ -17,7 +17,7 @@ from outboard._run import mps
 _TRIAL_SECONDS = 120
 _REMEDIES = {
     "Host shared memory": "allow memfd_create and Unix sockets; until then tensors go inline",
-    "CUDA IPC handles": "in containers, share the process namespace; or use OUTBOARD_ADDRESS=embedded",
+    "CUDA IPC handles": "share the process namespace between containers, or run embedded",
     "VMM descriptors": "JAX and expandable_segments then go through a staging buffer on the GPU",
 }
 

@@ -12,7 +12,7 @@ _SET_CHILD_SUBREAPER = 36
 
 
 def become_supervisor(on_parent_death: int) -> None:
-    """Orphans, such as torchrun's workers in sessions of their own, then stay below this process."""
+    """Orphans, such as torchrun's workers in sessions of their own, then stay below this one."""
     prctl = ctypes.CDLL(None).prctl
     prctl(_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
     prctl(_SET_PARENT_DEATH_SIGNAL, ctypes.c_ulong(on_parent_death))
