@@ -133,16 +133,14 @@ time.sleep(100)
         assert len(re.findall(r"^\w.*, .* +[1-9]\d*$", report, re.MULTILINE)) == 4
 
 
-def test_gpus_are_matched_to_servers_by_uuid(server_on, monkeypatch):
-    first = server_on("cpu")
+def test_gpus_are_matched_to_servers_by_uuid(monkeypatch):
     monkeypatch.setattr(_cuda, "uuid_of", lambda gpu: bytes([gpu]))
-    link = _connection.sibling_path(first.address.removeprefix("unix:"), bytes([1]))
-    with local_server("--device=cpu") as second:
+    with local_server("--device=cpu") as first, local_server("--device=cpu") as second:
+        link = _connection.sibling_path(first.address.removeprefix("unix:"), bytes([1]))
         link.symlink_to(second.address.removeprefix("unix:"))
         connection = _connection.Connection(first.address)
         addresses = [connection._engine(gpu).address for gpu in (None, 0, 1)]
         connection.close()
-        link.unlink()
     assert addresses == [first.address, first.address, second.address]
 
 
