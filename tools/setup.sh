@@ -4,7 +4,7 @@ BUILD_PACKAGES=(
   g++ make pkg-config python3 python3-venv
   libabsl-dev libc-ares-dev libgrpc++-dev libgrpc-dev libprotobuf-dev libre2-dev libssl-dev
   protobuf-compiler protobuf-compiler-grpc zlib1g-dev
-  libcivetweb-dev prometheus-cpp-dev libgmock-dev libgtest-dev
+  libhwy-dev libcivetweb-dev prometheus-cpp-dev libgmock-dev libgtest-dev
 )
 CUDA_WHEELS=(
   nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88

@@ -19,6 +19,7 @@ class EmbeddedCall final : public OutboardCall {
   // Throws the Error that a server would.
   EmbeddedCall(const OutboardSignature& signature, std::optional<int> gpu, bool in_place);
 
+  const Plan& plan() const { return call_->plan(); }
   const Route& route() const { return call_->route(); }
 
   // On the CPU, it makes its own workspace.

@@ -95,6 +95,10 @@ int outboard_prepare(OutboardSignature* signature, int gpu, bool in_place, Outbo
   });
 }
 
+const char* outboard_slow_kernel(const OutboardCall* call) {
+  return static_cast<const EmbeddedCall*>(call)->plan().requirements().slow_kernel.c_str();
+}
+
 int outboard_ring_file(int* file) {
   return StatusOf([&] { *file = MakeRingFile(); });
 }

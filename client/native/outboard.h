@@ -43,6 +43,8 @@ void outboard_signature_tensor(OutboardSignature* signature, const char* name, b
 // `gpu` is -1 for the CPU. `layout` receives the workspace's bytes, then each output's spec.
 int outboard_prepare(OutboardSignature* signature, int gpu, bool in_place, OutboardCall** call,
                      int64_t* layout);
+// For a call that was prepared here: as PlanResponse.slow_kernel.
+const char* outboard_slow_kernel(const OutboardCall* call);
 
 // Lanes. The caller opens each with a server, and keeps its socket open while the lane lives.
 

@@ -4,6 +4,7 @@
 #include "kernels/bias_act/formula.h"
 #include "kernels/bias_act/tuning.h"
 #include "kernels/core/device.cuh"
+#include "kernels/core/sum_partials.h"
 
 namespace outboard::bias_act {
 namespace {
@@ -202,16 +203,6 @@ __global__ void __launch_bounds__(kThreads) ByColumns(const __grid_constant__ Wo
   if (CanSum(F) && work.task.sums) SumColumns(work, sums, first_column, split);
 }
 
-// One block per channel.
-template <class T>
-__global__ void __launch_bounds__(kThreads)
-    SumPartials(const Compute<T>* partials, int64_t count, Companion<T> sums) {
-  Compute<T> sum = 0;
-  for (int64_t i = threadIdx.x; i < count; i += kThreads) sum += partials[blockIdx.x * count + i];
-  sum = SumBlock<kThreads>(sum);
-  if (threadIdx.x == 0) sums.Set(blockIdx.x, sum);
-}
-
 template <class T, Formula F>
 void LaunchElementwise(const Plan& plan, const Task<T>& task, Compute<T>* partials,
                        cudaStream_t stream) {
@@ -261,8 +252,7 @@ void Family::RunCuda(const Plan& plan, const Buffers& buffers, cudaStream_t stre
     if (plan.elements > 0) LaunchElementwise<T, F>(plan, task, partials, stream);
     // An empty tensor has no partial sums, which yields the zeros that its bias gradient needs.
     if (task.sums && plan.partition.partials != 1) {
-      Launch(SumPartials<T>, {ExactBlocks(plan.channels), kThreads}, stream, partials,
-             plan.partition.partials, task.sums);
+      SumPartials(partials, plan.channels, plan.partition.partials, task.sums, stream);
     }
   });
 }

@@ -1,4 +1,4 @@
-// The arithmetic on one element, which the CPU and CUDA back ends share.
+// The arithmetic on one element, and what the CPU and CUDA back ends share of a call.
 #pragma once
 
 #include <cmath>

@@ -27,10 +27,7 @@ Plan ReadActivation(const Planner& planner, int order) {
   const bool rectifies =
       plan.act == Act::kRelu || plan.act == Act::kLrelu || plan.act == Act::kSwish;
   plan.gain = planner.Finite("gain", rectifies ? std::numbers::sqrt2 : 1);
-  plan.clamp = planner.Number("clamp").value_or(INFINITY);
-  if (std::isnan(plan.clamp) || plan.clamp < 0) {
-    throw InvalidArgument("clamp", "is ", plan.clamp, "; give a bound from 0 up, or none");
-  }
+  plan.clamp = planner.Bound("clamp");
   plan.clamped = std::isfinite(plan.clamp);
   return plan;
 }

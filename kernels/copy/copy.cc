@@ -8,14 +8,16 @@
 namespace outboard {
 
 CopyOperator::Plan CopyOperator::MakePlan(Planner& planner) {
-  const TensorSpec layout = planner.Input(0).Densified();
+  const TensorSpec layout = planner.AnyInput(0).Densified();
   planner.Read(0, layout, Access::kStreamed);
   planner.Write(0, layout, Access::kStreamed);
   return TensorSpec::Contiguous(layout.dtype, {layout.elements()});
 }
 
 void CopyOperator::RunReference(const Plan& plan, const Buffers& buffers) {
-  std::copy_n(buffers.Input<double>(0), plan.elements(), buffers.Output<double>(0));
+  const int64_t bytes =
+      plan.elements() * SizeOf(IsFloating(plan.dtype) ? DType::kFloat64 : plan.dtype);
+  std::copy_n(buffers.Input<char>(0), bytes, buffers.Output<char>(0));
 }
 
 void CopyOperator::RunCpu(const Plan& plan, const Buffers& buffers, ThreadPool& pool) {

@@ -5,13 +5,6 @@
 namespace outboard {
 namespace {
 
-bool Overlap(const TensorView& a, const TensorView& b) {
-  const auto a_begin = reinterpret_cast<intptr_t>(a.data);
-  const auto b_begin = reinterpret_cast<intptr_t>(b.data);
-  return std::max(a_begin, b_begin) <
-         std::min(a_begin + a.spec.extent_bytes(), b_begin + b.spec.extent_bytes());
-}
-
 std::vector<Operand> ListOf(const Operands& operands) {
   std::vector<Operand> list;
   list.reserve(operands.inputs.size() + operands.outputs.size());
@@ -27,6 +20,13 @@ std::vector<Operand> ListOf(const Operands& operands) {
 }
 
 }  // namespace
+
+bool Overlap(const TensorView& a, const TensorView& b) {
+  const auto a_begin = reinterpret_cast<intptr_t>(a.data);
+  const auto b_begin = reinterpret_cast<intptr_t>(b.data);
+  return std::max(a_begin, b_begin) <
+         std::min(a_begin + a.spec.extent_bytes(), b_begin + b.spec.extent_bytes());
+}
 
 void ValidateDisjoint(const ByName<TensorView>& outputs) {
   for (const auto& [name, output] : outputs) {

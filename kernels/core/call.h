@@ -9,6 +9,8 @@ struct Operands {
   ByName<TensorView> inputs, outputs;
 };
 
+bool Overlap(const TensorView& a, const TensorView& b);
+
 // Throws if two of the outputs overlap.
 void ValidateDisjoint(const ByName<TensorView>& outputs);
 

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdint>
+#include <utility>
 
 #include "kernels/core/cuda_check.h"
 #include "kernels/core/numeric.h"
@@ -110,6 +112,11 @@ __device__ __forceinline__ A SumBlock(A value) {
   return value;
 }
 
+// Whether 0 <= index < count.
+__device__ __forceinline__ bool Within(int index, int count) {
+  return static_cast<unsigned>(index) < static_cast<unsigned>(count);
+}
+
 // For kernels whose threads step through the work by GridSize().
 inline unsigned BlocksFor(int64_t items, int64_t per_block) {
   return static_cast<unsigned>(std::min<int64_t>(CeilDiv(items, per_block), 1 << 24));
@@ -131,10 +138,34 @@ struct Grid {
 template <class... Parameters>
 void Launch(void (*kernel)(Parameters...), const Grid& grid, cudaStream_t stream,
             std::type_identity_t<Parameters>... arguments) {
-  void* addresses[] = {&arguments...};
+  void* addresses[] = {static_cast<void*>(&arguments)...};
   CheckCuda(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid.blocks, grid.threads,
                              static_cast<void**>(addresses), grid.shared_bytes, stream),
             "launching a kernel");
+}
+
+// Grants the kernel `shared_bytes` on the current GPU. False if the GPU has too little, or runs
+// code that was compiled for an architecture before `oldest`.
+template <auto kKernel>
+bool Enable(int shared_bytes, int oldest = 0) {
+  constexpr int kRemembered = 64;
+  static std::atomic<uint64_t> enabled = 0;
+  int gpu = 0;
+  CheckCuda(cudaGetDevice(&gpu), "finding the GPU");
+  const uint64_t bit = gpu < kRemembered ? uint64_t{1} << gpu : 0;
+  if ((enabled & bit) != 0) return true;
+  cudaFuncAttributes attributes;
+  CheckCuda(cudaFuncGetAttributes(&attributes, kKernel), "loading a kernel");
+  int most = 0;
+  cudaDeviceGetAttribute(&most, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu);
+  if (attributes.ptxVersion < oldest ||
+      std::cmp_greater(shared_bytes + attributes.sharedSizeBytes, most))
+    return false;
+  CheckCuda(
+      cudaFuncSetAttribute(kKernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+      "granting shared memory");
+  enabled |= bit;
+  return true;
 }
 
 // The x extent of a grid with one block per item. No tensor that fits a GPU exceeds it.

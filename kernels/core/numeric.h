@@ -35,12 +35,13 @@ using BFloat16 = __nv_bfloat16;
 template <class T>
 using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
-// Calls `visit.operator()<T>()` with the element type of `dtype`.
+// Calls `visit.operator()<T>()` with the element type of `dtype`. Integers come as the float of
+// their size, which serves only to move their bits.
 template <class Visit>
 decltype(auto) VisitType(DType dtype, Visit&& visit) {
   if (dtype == DType::kFloat16) return visit.template operator()<Half>();
   if (dtype == DType::kBFloat16) return visit.template operator()<BFloat16>();
-  if (dtype == DType::kFloat32) return visit.template operator()<float>();
+  if (SizeOf(dtype) == 4) return visit.template operator()<float>();
   return visit.template operator()<double>();
 }
 
@@ -91,11 +92,28 @@ OUTBOARD_INLINE constexpr Int RoundUp(Int value, std::type_identity_t<Int> multi
   return CeilDiv(value, multiple) * multiple;
 }
 
+// Calls `visit.operator()<N>()` with N equal to `value`, which is among kValues.
+template <int... kValues, class Visit>
+void VisitInt(int value, Visit visit) {
+  ((value == kValues ? visit.template operator()<kValues>() : void()), ...);
+}
+
 // Never negative, for a positive divisor.
 template <class Int>
 OUTBOARD_INLINE constexpr Int Modulo(Int dividend, std::type_identity_t<Int> divisor) {
   const Int remainder = dividend % divisor;
   return remainder < 0 ? remainder + divisor : remainder;
+}
+
+// For a positive divisor.
+template <class Int>
+OUTBOARD_INLINE constexpr Int FloorDiv(Int dividend, std::type_identity_t<Int> divisor) {
+  return (dividend - Modulo(dividend, divisor)) / divisor;
+}
+
+// The size of equal parts of `total` that are no larger than `most`.
+constexpr int EvenPart(int total, int most) {
+  return CeilDiv(total, CeilDiv(total, most > 1 ? most : 1));
 }
 
 }  // namespace outboard

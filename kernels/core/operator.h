@@ -5,7 +5,7 @@
 //     static constexpr int kVersion = 1;  // Rises when the operator gains an argument.
 //     static constexpr auto kInputs = NameList("x"), kOutputs = ..., kAttributes = ...;
 //     static Plan MakePlan(Planner&);     // Refuses every invalid argument; touches no data.
-//     static void RunReference(const Plan&, const Buffers&);  // On row-major doubles.
+//     static void RunReference(const Plan&, const Buffers&);  // Row-major; floats as doubles.
 //     static void RunCpu(const Plan&, const Buffers&, ThreadPool&);
 //     static void RunCuda(const Plan&, const Buffers&, cudaStream_t);  // Only enqueues.
 //   };

@@ -3,7 +3,7 @@
 namespace outboard {
 
 Plan::Plan(const Operator& op, const Signature& signature, Backend backend)
-    : op_(op), backend_(backend) {
+    : op_(op), signature_(signature), backend_(backend) {
   Planner planner(op, signature, backend);
   kernel_ = op.plan(planner);
   requirements_ = planner.requirements();
@@ -31,9 +31,9 @@ void Plan::ValidateOutput(const std::string& name, const TensorSpec& spec) const
   }
 }
 
-bool Plan::Streams(std::string_view name, bool is_output) const {
-  return is_output ? requirements_.streamed_outputs[IndexOf("outputs", name, op_.outputs)]
-                   : requirements_.streamed_inputs[IndexOf("inputs", name, op_.inputs)];
+Access Plan::AccessTo(std::string_view name, bool is_output) const {
+  return is_output ? requirements_.output_access[IndexOf("outputs", name, op_.outputs)]
+                   : requirements_.input_access[IndexOf("inputs", name, op_.inputs)];
 }
 
 }  // namespace outboard

@@ -14,6 +14,7 @@ class Plan {
   Plan(const Operator& op, const Signature& signature, Backend backend);
 
   const Operator& op() const { return op_; }
+  const Signature& signature() const { return signature_; }
   Backend backend() const { return backend_; }
   const Kernel& kernel() const { return *kernel_; }
   const Requirements& requirements() const { return requirements_; }
@@ -21,14 +22,14 @@ class Plan {
   // The wanted outputs, in the layouts that need no copy.
   const ByName<TensorSpec>& outputs() const { return outputs_; }
 
-  // Whether the kernel passes over this tensor just once, in wide and ordered accesses.
-  bool Streams(std::string_view name, bool is_output) const;
+  Access AccessTo(std::string_view name, bool is_output) const;
 
   // Throws unless a tensor with `spec` can receive the wanted output `name`.
   void ValidateOutput(const std::string& name, const TensorSpec& spec) const;
 
  private:
   const Operator& op_;
+  Signature signature_;
   Backend backend_;
   std::unique_ptr<Kernel> kernel_;
   Requirements requirements_;

@@ -32,7 +32,7 @@ Planner::Planner(const Operator& op, const Signature& signature, Backend backend
 
 bool Planner::Has(int input) const { return signature_.inputs.contains(op_.inputs[input]); }
 
-const TensorSpec& Planner::Input(int input) const {
+const TensorSpec& Planner::AnyInput(int input) const {
   const auto found = signature_.inputs.find(op_.inputs[input]);
   if (found == signature_.inputs.end()) {
     throw InvalidArgument(op_.inputs[input], "is missing; pass this tensor to ", op_.name);
@@ -40,8 +40,17 @@ const TensorSpec& Planner::Input(int input) const {
   return found->second;
 }
 
+const TensorSpec& Planner::Input(int input) const {
+  const TensorSpec& spec = AnyInput(input);
+  if (!IsFloating(spec.dtype)) {
+    throw InvalidArgument(op_.inputs[input], "is ", spec.dtype,
+                          "; convert it to float16, bfloat16, float32 or float64");
+  }
+  return spec;
+}
+
 const TensorSpec& Planner::InputLike(int input, const TensorSpec& like) const {
-  const TensorSpec& spec = Input(input);
+  const TensorSpec& spec = AnyInput(input);
   if (spec.dtype != like.dtype || spec.shape != like.shape) {
     throw InvalidArgument(op_.inputs[input], "is ", spec.dtype, " ", ToString(spec.shape),
                           "; pass ", like.dtype, " ", ToString(like.shape));
@@ -80,6 +89,14 @@ double Planner::Finite(std::string_view name, double fallback) const {
   return value;
 }
 
+double Planner::Bound(std::string_view name) const {
+  const double value = Number(name).value_or(INFINITY);
+  if (std::isnan(value) || value < 0) {
+    throw InvalidArgument(name, "is ", value, "; give a bound from 0 up, or none");
+  }
+  return value;
+}
+
 Dims Planner::Ints(std::string_view name, Dims fallback) const {
   if (Holds<int64_t>(name)) return {Int(name, 0)};
   if (const auto* value = Find<Dims>(name, "an integer or a list of integers")) return *value;
@@ -93,12 +110,12 @@ Names Planner::Strings(std::string_view name, Names fallback) const {
 }
 
 void Planner::Read(int input, TensorSpec layout, Access access) {
-  requirements_.streamed_inputs[input] = access == Access::kStreamed;
+  requirements_.input_access[input] = access;
   requirements_.inputs[input] = std::move(layout);
 }
 
 void Planner::Write(int output, TensorSpec layout, Access access) {
-  requirements_.streamed_outputs[output] = access == Access::kStreamed;
+  requirements_.output_access[output] = access;
   requirements_.outputs[output] = std::move(layout);
 }
 

@@ -13,16 +13,23 @@ namespace outboard {
 
 enum class Backend : uint8_t { kReference, kCpu, kCuda };
 
-// A kernel can use a streamed tensor in pinned host memory at the speed of a copy: it passes over
-// it once, in wide and ordered accesses.
-enum class Access : uint8_t { kAny, kStreamed };
+// How a host tensor's transfer can overlap with the kernel.
+enum class Access : uint8_t {
+  kAny,
+  // Slices of such tensors along their first axis are calls of their own, if they can be planned.
+  kByBatch,
+  // The kernel also passes over it just once, in wide and ordered accesses, so it can use it in
+  // pinned host memory at the speed of a copy.
+  kStreamed
+};
 
 // What an operator's kernels expect of their buffers.
 struct Requirements {
   std::array<std::optional<TensorSpec>, kMaxTensors> inputs, outputs;
-  std::array<bool, kMaxTensors> streamed_inputs = {}, streamed_outputs = {};
+  std::array<Access, kMaxTensors> input_access = {}, output_access = {};
   int64_t workspace_bytes = 0;
   std::string_view kernel = "general";  // Names the kind of kernel chosen.
+  std::string slow_kernel;              // If a faster one exists: the parameter that rules it out.
 };
 
 // The position of `name` in `names`. Throws an Error about `field` that lists them.
@@ -38,6 +45,8 @@ class Planner {
   Backend backend() const { return backend_; }
 
   bool Has(int input) const;
+  // Of any type, and of a floating one.
+  const TensorSpec& AnyInput(int input) const;
   const TensorSpec& Input(int input) const;
   // The input, which must have the shape and type of `like`.
   const TensorSpec& InputLike(int input, const TensorSpec& like) const;
@@ -50,6 +59,8 @@ class Planner {
   // Accepts an integer, and any value including NaN.
   std::optional<double> Number(std::string_view name) const;
   double Finite(std::string_view name, double fallback) const;
+  // From 0 up, and infinite if absent.
+  double Bound(std::string_view name) const;
   // These two accept a single value as a list of one.
   Dims Ints(std::string_view name, Dims fallback) const;
   Names Strings(std::string_view name, Names fallback) const;
@@ -67,6 +78,11 @@ class Planner {
   void Write(int output, TensorSpec layout, Access access = Access::kAny);
   void ReserveWorkspace(int64_t bytes) { requirements_.workspace_bytes = bytes; }
   void NameKernel(std::string_view name) { requirements_.kernel = name; }
+  // `problem` gives the value, and what the fast kernels take.
+  template <class... Parts>
+  void NoteSlowKernel(std::string_view parameter, const Parts&... problem) {
+    requirements_.slow_kernel = Text(parameter, ": ", problem...);
+  }
 
   const Requirements& requirements() const { return requirements_; }
 

@@ -27,9 +27,11 @@ Route::Route(const Plan& plan, std::vector<Operand> operands)
 }
 
 void Route::AddLeg(bool is_output, int slot, std::string_view name, const TensorSpec& required) {
-  const TensorSpec layout = plan_.backend() == Backend::kReference
-                                ? TensorSpec::Contiguous(DType::kFloat64, required.shape)
-                                : required;
+  const TensorSpec layout =
+      plan_.backend() == Backend::kReference
+          ? TensorSpec::Contiguous(IsFloating(required.dtype) ? DType::kFloat64 : required.dtype,
+                                   required.shape)
+          : required;
   Leg& leg = legs_.emplace_back(Leg{is_output, slot, std::nullopt, std::nullopt, workspace_bytes_});
   const auto operand = std::ranges::find_if(operands_, [&](const Operand& candidate) {
     return candidate.name == name && (candidate.role != Role::kInput) == is_output;

@@ -31,7 +31,7 @@ TensorSpec Reordered(DType dtype, Dims shape, int axis, int position) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, DType dtype) {
-  constexpr std::array kNames = {"float16", "bfloat16", "float32", "float64"};
+  constexpr std::array kNames = {"float16", "bfloat16", "float32", "float64", "int32"};
   return stream << kNames[static_cast<int>(dtype)];
 }
 

@@ -9,14 +9,16 @@
 
 namespace outboard {
 
-enum class DType : uint8_t { kFloat16, kBFloat16, kFloat32, kFloat64 };
+enum class DType : uint8_t { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32 };
 
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 
 constexpr int64_t SizeOf(DType dtype) {
   if (dtype == DType::kFloat64) return 8;
-  return dtype == DType::kFloat32 ? 4 : 2;
+  return dtype >= DType::kFloat32 ? 4 : 2;
 }
+
+constexpr bool IsFloating(DType dtype) { return dtype <= DType::kFloat64; }
 
 // The type in which data of `dtype` is computed.
 constexpr DType ComputeType(DType dtype) {

@@ -13,12 +13,13 @@ void Family::RunCuda(const Plan& plan, const Buffers& buffers, cudaStream_t stre
       CheckCuda(cudaMemsetAsync(task.sums, 0, plan.x_elements * sizeof(*task.sums), stream),
                 "clearing a gradient");
     }
-    if (plan.linear_kernel) {
+    if (!plan.linear_kernel) LaunchGather(plan, buffers, stream);
+    if (task.for_x != nullptr && !atomic) {
+      LaunchExactScatter(plan, buffers, stream);
+    } else if (plan.linear_kernel) {
       LaunchLinear(plan, buffers, stream);
-    } else {
-      LaunchGather(plan, buffers, stream);
-      if (task.for_x != nullptr)
-        (atomic ? LaunchScatter : LaunchExactScatter)(plan, buffers, stream);
+    } else if (atomic) {
+      LaunchScatter(plan, buffers, stream);
     }
     if (atomic && sizeof(T) == 2) {
       Copy(FlatView(DType::kFloat32, task.sums, plan.x_elements),

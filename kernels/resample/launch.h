@@ -14,7 +14,7 @@ void LaunchGather(const Plan& plan, const Buffers& buffers, cudaStream_t stream)
 // Adds the gradient for x to zeroed sums, by atomics.
 void LaunchScatter(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
 
-// Writes the gradient for x, with the same bits on every run.
+// Writes the gradient for x, with the same bits on every run. With `linear_kernel`, also dcoords.
 void LaunchExactScatter(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
 
 }  // namespace outboard::resample

@@ -4,34 +4,27 @@
 namespace outboard::resample {
 namespace {
 
-template <class T, int D, bool kToX, bool kToCoords>
-auto* BackwardKernel() {
-  constexpr tuning::Shape kShape = tuning::kBackward[D - 1];
-  return &LinearBackward<T, D, kShape.rows, kShape.channels, kShape.blocks_per_sm, kToX, kToCoords>;
-}
-
-template <class T, int D>
-void LaunchFor(const Plan& plan, const Task<T>& task, cudaStream_t stream) {
-  constexpr tuning::Shape kForward = tuning::kForward[D - 1];
-  constexpr tuning::Shape kBackward = tuning::kBackward[D - 1];
-  if (plan.order == 0) {
-    return LaunchLinearKernel(
-        LinearForward<T, D, kForward.rows, kForward.channels, kForward.blocks_per_sm>,
-        kForward.rows, plan, task, stream);
-  }
-  auto* kernel = BackwardKernel<T, D, true, true>();
-  if (!task.for_coords) kernel = BackwardKernel<T, D, true, false>();
-  if (task.for_x == nullptr) kernel = BackwardKernel<T, D, false, true>();
-  LaunchLinearKernel(kernel, kBackward.rows, plan, task, stream);
-}
+// nvcc takes no struct value as a kernel's template argument, so a type carries it.
+template <int D, bool kBackward>
+struct TableRow {
+  static constexpr tuning::Shape kShape = (kBackward ? tuning::kBackward : tuning::kForward)[D - 1];
+};
 
 }  // namespace
 
 void LaunchLinear(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
   VisitType(plan.dtype, [&]<class T>() {
     if constexpr (!std::is_same_v<T, double>) {
-      const std::array launchers = {&LaunchFor<T, 1>, &LaunchFor<T, 2>, &LaunchFor<T, 3>};
-      launchers[plan.geometry.rank - 1](plan, Task<T>(plan, buffers), stream);
+      VisitInt<1, 2, 3>(plan.geometry.rank, [&]<int D>() {
+        using Forward = TableRow<D, false>;
+        using Backward = TableRow<D, true>;
+        if (plan.order == 0) {
+          LaunchLinearKernel(LinearForward<T, D, Forward>, Forward::kShape, plan, buffers, stream);
+        } else {
+          LaunchLinearKernel(LinearBackward<T, D, Backward>, Backward::kShape, plan, buffers,
+                             stream);
+        }
+      });
     }
   });
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "kernels/core/planner.h"
 #include "kernels/resample/resample.h"
@@ -97,6 +98,7 @@ Dims ReadPoints(Planner& planner, Plan& plan, Layouts& layouts) {
   points.erase(points.begin());
   geometry.points = TensorSpec{.shape = points, .strides = {}}.elements();
   plan.row_points = points.empty() ? 1 : points.back();
+  plan.column_points = points.size() < 2 ? 1 : points.end()[-2];
   return points;
 }
 
@@ -157,20 +159,6 @@ Layouts ReadGeometry(Planner& planner, Plan& plan) {
   return layouts;
 }
 
-// Chooses how the gradient for x is summed, and reserves what that takes.
-void PlanSummation(Planner& planner, Plan& plan, bool deterministic) {
-  const Geometry<double>& geometry = plan.geometry;
-  if (planner.backend() == Backend::kCuda && deterministic) {
-    // One grid keeps 53 bits less those of the number of terms; float32 needs about 28.
-    const int64_t points = geometry.points * (geometry.x_batch == 1 ? geometry.batch : 1);
-    const bool twice = plan.dtype == DType::kFloat64 || points > (1 << 20);
-    plan.summation = twice ? Summation::kExactTwice : Summation::kExact;
-    planner.ReserveWorkspace((plan.x_elements * (twice ? 2 : 1) + 1) * SizeOf(DType::kFloat64));
-  } else if (planner.backend() != Backend::kReference && SizeOf(plan.dtype) == 2) {
-    planner.ReserveWorkspace(plan.x_elements * SizeOf(DType::kFloat32));
-  }
-}
-
 bool SuitsLinearKernel(const Planner& planner, const Plan& plan) {
   const Geometry<double>& geometry = plan.geometry;
   if (plan.x_elements == 0 || geometry.points == 0 || geometry.batch == 0) return false;
@@ -182,8 +170,26 @@ bool SuitsLinearKernel(const Planner& planner, const Plan& plan) {
   const int64_t largest = std::max(plan.x_elements / geometry.x_batch,
                                    geometry.points * std::max<int64_t>(geometry.channels, 3));
   return geometry.interp == Interp::kLinear && plan.order < 2 && plan.dtype != DType::kFloat64 &&
-         plan.summation == Summation::kAtomic && !sums_over_batch && exact_in_float &&
-         largest <= (1 << 29);
+         !sums_over_batch && exact_in_float && largest <= (1 << 29);
+}
+
+// Chooses how the gradient for x is summed, and reserves what that takes.
+void PlanSummation(Planner& planner, Plan& plan, bool deterministic) {
+  const Geometry<double>& geometry = plan.geometry;
+  if (planner.backend() == Backend::kCuda && deterministic) {
+    // One grid keeps 52 bits less the headroom. The linear kernel bounds whole points, not terms.
+    constexpr int kFloatBits = 26;
+    const int64_t points = geometry.points * (geometry.x_batch == 1 ? geometry.batch : 1);
+    plan.headroom = static_cast<int>(std::bit_width(static_cast<uint64_t>(points)));
+    plan.linear_kernel &= 52 - plan.headroom >= kFloatBits;
+    if (!plan.linear_kernel)
+      plan.headroom += geometry.rank * (geometry.interp == Interp::kCubic ? 2 : 1);
+    const bool twice = plan.dtype == DType::kFloat64 || 52 - plan.headroom < kFloatBits;
+    plan.summation = twice ? Summation::kExactTwice : Summation::kExact;
+    planner.ReserveWorkspace(ExactWords(plan) * SizeOf(DType::kFloat64));
+  } else if (planner.backend() != Backend::kReference && SizeOf(plan.dtype) == 2) {
+    planner.ReserveWorkspace(plan.x_elements * SizeOf(DType::kFloat32));
+  }
 }
 
 Plan PlanOrder(Planner& planner, int order) {
@@ -191,10 +197,14 @@ Plan PlanOrder(Planner& planner, int order) {
   plan.order = order;
   const Layouts layouts = ReadGeometry(planner, plan);
   const bool deterministic = planner.Bool("deterministic", false);
-  planner.Read(kX, layouts.x);
-  planner.Read(kCoords, layouts.coords);
+  plan.linear_kernel = SuitsLinearKernel(planner, plan);
+  const Access access = order == 0 && plan.geometry.x_batch == plan.geometry.coords_batch
+                            ? Access::kByBatch
+                            : Access::kAny;
+  planner.Read(kX, layouts.x, access);
+  planner.Read(kCoords, layouts.coords, access);
   if (order == 0) {
-    planner.Write(0, layouts.y);
+    planner.Write(0, layouts.y, access);
   } else {
     planner.Read(kDy, layouts.y);
     if (planner.Wants(kForX)) {
@@ -211,7 +221,6 @@ Plan PlanOrder(Planner& planner, int order) {
     }
     if (planner.Wants(kForDy)) planner.Write(kForDy, layouts.y);
   }
-  plan.linear_kernel = planner.backend() == Backend::kCuda && SuitsLinearKernel(planner, plan);
   if (plan.linear_kernel) planner.NameKernel("linear");
   return plan;
 }

@@ -240,12 +240,6 @@ int64_t GatheredBatch(const Task<T>& task) {
                   task.for_coords ? task.geometry.coords_batch : 0);
 }
 
-// Calls `visit.operator()<N>()` with N equal to `value`, which is among kValues.
-template <int... kValues, class Visit>
-void VisitInt(int value, Visit visit) {
-  ((value == kValues ? visit.template operator()<kValues>() : void()), ...);
-}
-
 // Calls `visit.operator()<T, D, K>()` with the plan's type, axes and taps per axis.
 template <class Visit>
 void VisitPoint(const Plan& plan, Visit visit) {

@@ -70,10 +70,17 @@ struct Plan {
   bool wide_coords = false;
   Geometry<double> geometry;
   int64_t x_elements = 0;
-  int64_t row_points = 0;  // The last point axis, along which neighbours tend to share taps.
+  int64_t row_points = 0;     // The last point axis, along which neighbours tend to share taps.
+  int64_t column_points = 0;  // The point axis before it.
   bool linear_kernel = false;
   Summation summation = Summation::kAtomic;
+  int headroom = 0;  // Of exact sums.
 };
+
+// The doubles that exact sums keep in the workspace.
+inline int64_t ExactWords(const Plan& plan) {
+  return plan.x_elements * (plan.summation == Summation::kExactTwice ? 2 : 1) + 1;
+}
 
 struct Family {
   using Plan = resample::Plan;

@@ -1,12 +1,6 @@
 // The general kernel for the gradient for x: one thread per point.
-//
-// For repeatable results, a first pass finds the largest term. That bounds every sum, and the
-// second pass rounds each term to a multiple of 2^-52 of the bound. Such doubles add without
-// rounding, so the order of the atomics no longer matters.
 
-#include <cfloat>
-
-#include "kernels/core/device.cuh"
+#include "kernels/resample/exact_sums.cuh"
 #include "kernels/resample/launch.h"
 #include "kernels/resample/point.h"
 
@@ -14,36 +8,16 @@ namespace outboard::resample {
 namespace {
 
 constexpr int kThreads = 128;
+constexpr int kRoundedTogether = 4;
 
 enum class Pass : uint8_t { kAdd, kFindLargest, kAddExactly };
-
-struct ExactSums {
-  unsigned long long* largest = nullptr;  // A double's bits, which order as it does.
-  double* coarse = nullptr;
-  double* fine = nullptr;  // Optional.
-  int headroom = 0;        // No sum has more than 2^headroom terms.
-};
-
-// Adding and subtracting 1.5·2^(exponent + 52) rounds to a multiple of 2^exponent.
-__device__ double RoundingOffset(int exponent) { return ldexp(1.5, min(exponent + 52, 1022)); }
-
-__device__ double Quantize(double value, double offset) {
-  return __dadd_rn(__dadd_rn(value, offset), -offset);
-}
 
 template <class T, int D, int K>
 __global__ void __launch_bounds__(kThreads)
     ScatterAll(const __grid_constant__ Task<T> task, Pass pass, ExactSums exact,
                Divisor<int64_t> points, int64_t count) {
-  double coarse_offset = 0;
-  double fine_offset = 0;
-  if (pass == Pass::kAddExactly) {
-    int magnitude = 0;
-    frexp(__longlong_as_double(static_cast<long long>(*exact.largest)), &magnitude);
-    const int exponent = magnitude + exact.headroom - 52;
-    coarse_offset = RoundingOffset(exponent);
-    fine_offset = RoundingOffset(exponent + exact.headroom - 52);
-  }
+  const double coarse_offset = pass == Pass::kAddExactly ? exact.Offset(1) : 0;
+  const double fine_offset = pass == Pass::kAddExactly ? exact.Offset(2) : 0;
   Compute<T> largest = 0;
   for (int64_t i = GridIndex(); i < count; i += GridSize()) {
     const auto [batch, index] = points.Divide(i);
@@ -54,25 +28,39 @@ __global__ void __launch_bounds__(kThreads)
       } else if (pass == Pass::kFindLargest) {
         if (std::isfinite(term)) largest = std::fmax(largest, std::abs(term));
       } else {
-        const double rounded = Quantize(term, coarse_offset);
+        const double rounded = ExactSums::Quantize(term, coarse_offset);
         atomicAdd(exact.coarse + at, rounded);
         if (exact.fine != nullptr && std::isfinite(term)) {
-          atomicAdd(exact.fine + at, Quantize(term - rounded, fine_offset));
+          atomicAdd(exact.fine + at, ExactSums::Quantize(term - rounded, fine_offset));
         }
       }
     });
   }
-  if (pass == Pass::kFindLargest) {
-    const auto bits = static_cast<unsigned long long>(__double_as_longlong(largest));
-    // A stale read only costs a needless atomic.
-    if (bits > __ldcg(exact.largest)) atomicMax(exact.largest, bits);
+  if (pass == Pass::kFindLargest) exact.Note(largest);
+}
+
+template <class T>
+__global__ void FindLargest(const T* values, int64_t count, ExactSums exact) {
+  constexpr int kTogether = 8;
+  Compute<T> largest = 0;
+  for (int64_t first = GridIndex(); first < count; first += kTogether * GridSize()) {
+    T loaded[kTogether];
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i) loaded[i] = values[min(first + i * GridSize(), count - 1)];
+#pragma unroll
+    for (const T value : loaded) {
+      if (std::isfinite(Widen(value))) largest = std::fmax(largest, std::abs(Widen(value)));
+    }
   }
+  exact.Note(largest);
 }
 
 template <class T>
 __global__ void RoundSums(ExactSums exact, T* result, int64_t count) {
+#pragma unroll kRoundedTogether
   for (int64_t i = GridIndex(); i < count; i += GridSize()) {
-    result[i] = static_cast<T>(exact.coarse[i] + (exact.fine != nullptr ? exact.fine[i] : 0));
+    result[i] = static_cast<T>(__ldg(exact.coarse + i) +
+                               (exact.fine != nullptr ? __ldg(exact.fine + i) : 0));
   }
 }
 
@@ -93,25 +81,22 @@ void LaunchScatter(const Plan& plan, const Buffers& buffers, cudaStream_t stream
 }
 
 void LaunchExactScatter(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
-  const Geometry<double>& geometry = plan.geometry;
-  const bool twice = plan.summation == Summation::kExactTwice;
-  const auto points =
-      static_cast<uint64_t>(geometry.points * (geometry.x_batch == 1 ? geometry.batch : 1));
-  const int tap_bits = geometry.rank * (geometry.interp == Interp::kCubic ? 2 : 1);
-  auto* words = reinterpret_cast<double*>(buffers.workspace);
-  const ExactSums exact{
-      .largest = reinterpret_cast<unsigned long long*>(words),
-      .coarse = words + 1,
-      .fine = twice ? words + 1 + plan.x_elements : nullptr,
-      .headroom = static_cast<int>(std::bit_width(points)) + tap_bits,
-  };
-  const int64_t word_count = 1 + plan.x_elements * (twice ? 2 : 1);
-  CheckCuda(cudaMemsetAsync(words, 0, word_count * sizeof(double), stream), "clearing a gradient");
-  LaunchPass(plan, buffers, Pass::kFindLargest, exact, stream);
-  LaunchPass(plan, buffers, Pass::kAddExactly, exact, stream);
+  const ExactSums exact(plan, buffers);
+  CheckCuda(cudaMemsetAsync(exact.coarse, 0, ExactWords(plan) * sizeof(double), stream),
+            "clearing a gradient");
   VisitType(plan.dtype, [&]<class T>() {
-    Launch(RoundSums<T>, {BlocksFor(plan.x_elements, kThreads), kThreads}, stream, exact,
-           buffers.Output<T>(kForX), plan.x_elements);
+    if (plan.linear_kernel) {  // A point's weights add up to 1.
+      const int64_t count = plan.geometry.batch * plan.geometry.points * plan.geometry.channels;
+      Launch(FindLargest<T>, {BlocksFor(count, int64_t{kThreads} * 64), kThreads}, stream,
+             buffers.Input<T>(kDy), count, exact);
+      LaunchLinear(plan, buffers, stream);
+    } else {
+      LaunchPass(plan, buffers, Pass::kFindLargest, exact, stream);
+      LaunchPass(plan, buffers, Pass::kAddExactly, exact, stream);
+    }
+    Launch(RoundSums<T>,
+           {BlocksFor(plan.x_elements, int64_t{kThreads} * kRoundedTogether), kThreads}, stream,
+           exact, buffers.Output<T>(kForX), plan.x_elements);
   });
 }
 

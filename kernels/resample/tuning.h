@@ -6,16 +6,24 @@
 namespace outboard::resample::tuning {
 
 struct Shape {
-  int rows;           // Points, one below the other, that a thread takes.
-  int channels;       // Channels whose loads a thread issues together.
-  int blocks_per_sm;  // Caps the registers.
+  int rows = 1, planes = 1;  // The points that a thread takes.
+  int channels = 1;          // Channels whose loads it issues together.
+  int group = 1;             // Rows that it takes together when they are not interior.
+  int blocks_per_sm = 1;     // Caps the registers.
+
+  constexpr int points() const { return rows * planes; }
 };
 
 inline constexpr int kWarps = 4;
 
 // By the number of axes, from 1.
-inline constexpr auto kForward = std::to_array<Shape>({{4, 1, 8}, {4, 1, 8}, {1, 2, 10}});
-inline constexpr auto kBackward = std::to_array<Shape>({{2, 1, 8}, {2, 1, 8}, {1, 1, 8}});
+inline constexpr auto kForward =
+    std::to_array<Shape>({{4, 1, 2, 4, 8}, {4, 1, 2, 4, 6}, {2, 1, 2, 1, 6}});
+inline constexpr auto kBackward =
+    std::to_array<Shape>({{4, 1, 1, 2, 8}, {4, 1, 1, 2, 6}, {2, 2, 1, 1, 4}});
+
+// The cells of x that a warp adds up in shared memory.
+inline constexpr int kBoxCells = 1024;
 
 // With innermost channels, lanes share a point as long as each keeps this many.
 inline constexpr int kChannelsPerLane = 4;

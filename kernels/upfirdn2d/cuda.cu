@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "kernels/upfirdn2d/channels_last.cuh"
+#include "kernels/upfirdn2d/filtered.cuh"
 #include "kernels/upfirdn2d/tiled.cuh"
 
 namespace outboard::upfirdn2d {
@@ -12,11 +13,9 @@ template <class T>
 struct GeneralWork {
   const T* input;
   T* output;
-  Filter<Compute<T>> filter;
-  Axis x, y;
-  bool separable;
+  AnyFilter<Compute<T>> filter;
   int64_t outputs;
-  Divisor<int64_t> lanes, width, height, up_x, up_y;
+  Divisor<int64_t> lanes, width, height;
 };
 
 // Any filter and factors: one thread per output.
@@ -26,22 +25,13 @@ __global__ void General(const __grid_constant__ GeneralWork<T> work) {
     const auto [pixel, lane] = work.lanes.Divide(index);
     const auto [line, x] = work.width.Divide(pixel);
     const auto [image, y] = work.height.Divide(line);
-    const Footprint columns =
-        FootprintOf(work.x, x, [&](int64_t n) { return work.up_x.Divide(n).quotient; });
-    const Footprint rows =
-        FootprintOf(work.y, y, [&](int64_t n) { return work.up_y.Divide(n).quotient; });
+    const auto& filter = work.filter;
     const int64_t lanes = work.lanes.value();
-    Compute<T> sum = 0;
-    for (int64_t row = rows.first, s = rows.tap; row < rows.end; ++row, s += work.y.up) {
-      const T* source = work.input + (image * work.y.in + row) * work.x.in * lanes + lane;
-      int64_t tap = columns.tap + (work.separable ? 0 : s * work.x.taps);
-      Compute<T> across = 0;
-      for (int64_t column = columns.first; column < columns.end; ++column, tap += work.x.up) {
-        across += work.filter[tap] * Widen(source[column * lanes]);
-      }
-      sum += work.separable ? work.filter[s] * across : across;
-    }
-    work.output[index] = static_cast<T>(sum * work.filter.gain);
+    const T* source = work.input + image * filter.y.in * filter.x.in * lanes + lane;
+    work.output[index] = static_cast<T>(
+        filter.Apply(filter.Rows(y), filter.Columns(x), [&](int64_t row, int64_t column) {
+          return Widen(source[(row * filter.x.in + column) * lanes]);
+        }));
   }
 }
 
@@ -50,16 +40,11 @@ void LaunchGeneral(const Plan& plan, const Buffers& buffers, cudaStream_t stream
   const GeneralWork<T> work{
       .input = buffers.Input<T>(kImage),
       .output = buffers.Output<T>(0),
-      .filter = Filter<Compute<T>>(plan, buffers),
-      .x = plan.x,
-      .y = plan.y,
-      .separable = plan.separable,
+      .filter = AnyFilter<Compute<T>>(plan, buffers),
       .outputs = plan.images * plan.y.out * plan.x.out * plan.lanes,
       .lanes = Divisor(plan.lanes),
       .width = Divisor(plan.x.out),
       .height = Divisor(plan.y.out),
-      .up_x = Divisor(plan.x.up),
-      .up_y = Divisor(plan.y.up),
   };
   Launch(General<T>, {BlocksFor(work.outputs, kGeneralThreads), kGeneralThreads}, stream, work);
 }

@@ -117,9 +117,4 @@ __device__ __forceinline__ void FilterItem(const float* taps, Load load, Store s
   }
 }
 
-// Whether 0 <= index < count.
-__device__ __forceinline__ bool Within(int index, int count) {
-  return static_cast<unsigned>(index) < static_cast<unsigned>(count);
-}
-
 }  // namespace outboard::upfirdn2d

@@ -16,8 +16,8 @@ struct Filter {
   bool flip;
   A gain;
 
-  Filter(const Plan& plan, const Buffers& buffers)
-      : data(buffers.Input<A>(kFilter)),
+  Filter(const Plan& plan, const Buffers& buffers, int slot = kFilter)
+      : data(buffers.Input<A>(slot)),
         last((plan.separable ? 1 : plan.y.taps) * plan.x.taps - 1),
         flip(plan.flip),
         gain(static_cast<A>(plan.gain)) {}

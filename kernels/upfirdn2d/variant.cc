@@ -17,9 +17,6 @@ bool Matches(const Variant& variant, const Axis& axis) {
          axis.in > 0 && std::max({axis.in, axis.out, std::abs(axis.pad)}) < kLargest;
 }
 
-// The size of equal parts of `total` that are no larger than `most`.
-int EvenPart(int total, int most) { return CeilDiv(total, CeilDiv(total, std::max(most, 1))); }
-
 // Rows in shared memory keep their alignment within a pack, so that whole packs can be copied,
 // and lie far enough apart that no pack serves two of them.
 int SpacedPitch(int columns, int width, int pack) {

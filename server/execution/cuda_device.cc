@@ -3,6 +3,7 @@
 #include "kernels/core/cuda_check.h"
 #include "server/execution/device.h"
 #include "server/execution/session.h"
+#include "server/execution/slices.h"
 #include "server/execution/stopwatch.h"
 
 namespace outboard::server {
@@ -51,22 +52,57 @@ class CudaDevice final : public Device {
   }
 
  private:
+  // Some work with all its memory.
+  struct Part {
+    Part(Work& work, int gpu, cudaStream_t stream, ThreadPool& pool)
+        : stream(stream),
+          session(work, gpu, stream, pool),
+          bound(work, session.views()),
+          workspace(session.Allocate(bound.workspace_bytes())) {}
+
+    void Enqueue() const { bound.Run(workspace, stream); }
+
+    cudaStream_t stream;
+    Session session;
+    BoundWork bound;
+    std::byte* workspace;
+  };
+
   std::vector<double> Execute(Work& work) override {
     Select();
+    if (Slices slices(work); !slices.all().empty()) {
+      ExecuteOverlapped(slices.all(), work.traffic);
+      return {};
+    }
     const auto stream = BorrowStream();
-    Session session(work, gpu_, stream.get(), pool_);
-    const BoundWork bound(work, session.views());
-    std::byte* workspace = session.Allocate(bound.workspace_bytes());
-    std::byte* flush = session.Allocate(work.timed_runs > 0 ? kCacheFlushBytes : 0);
+    Part part(work, gpu_, stream.get(), pool_);
+    std::byte* flush = part.session.Allocate(work.timed_runs > 0 ? kCacheFlushBytes : 0);
     ReportMemory();
 
-    session.Upload();
-    const auto enqueue = [&] { bound.Run(workspace, stream.get()); };
-    enqueue();
+    part.session.Upload();
+    part.Enqueue();
     std::vector<double> seconds(work.timed_runs);
-    for (double& time : seconds) time = TimeOnGpu(enqueue, flush, stream.get());
-    session.Download();
+    for (double& time : seconds) time = TimeOnGpu([&] { part.Enqueue(); }, flush, stream.get());
+    part.session.Download();
+    part.session.Finish();
     return seconds;
+  }
+
+  void ExecuteOverlapped(std::vector<Work>& slices, Traffic& traffic) {
+    const std::array streams = {BorrowStream(), BorrowStream(), BorrowStream()};
+    std::list<Part> parts;
+    for (Work& slice : slices) {
+      parts.emplace_back(slice, gpu_, streams[parts.size() % streams.size()].get(), pool_);
+      traffic.transferred_bytes += slice.traffic.transferred_bytes;
+      traffic.rearranged_bytes += slice.traffic.rearranged_bytes;
+    }
+    ReportMemory();
+    for (const Part& part : parts) {
+      part.session.Upload();
+      part.Enqueue();
+      part.session.Download();
+    }
+    for (const Part& part : parts) part.session.Finish();
   }
 
   void Select() const { CheckCuda(cudaSetDevice(gpu_), "selecting the GPU"); }

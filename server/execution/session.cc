@@ -10,22 +10,6 @@ namespace {
 // Pinning a region takes about 0.1 ms per MB, once.
 constexpr int64_t kSmallestPinned = 256 << 10;
 
-// Whether the value's only use is by a kernel that streams it.
-bool IsOnlyStreamed(const Work& work, size_t value) {
-  int uses = 0;
-  bool streamed = false;
-  for (const Step& step : work.steps) {
-    for (const bool is_output : {false, true}) {
-      for (const auto& [name, index] : is_output ? step.outputs : step.inputs) {
-        if (index != value) continue;
-        ++uses;
-        streamed = step.plan->Streams(name, is_output);
-      }
-    }
-  }
-  return uses == 1 && streamed;
-}
-
 }  // namespace
 
 Session::Memory::~Memory() {
@@ -57,7 +41,8 @@ TensorView Session::Place(Work& work, size_t index, int gpu) {
   const bool pins = !gaps && extent >= kSmallestPinned && !value.lease.regions.empty();
   std::byte* pinned = pins ? value.lease.first().Pin(gpu) : nullptr;
   // The kernel then does the transfer itself, so upload, arithmetic and download all overlap.
-  if (pinned != nullptr && host.spec.dense() && IsOnlyStreamed(work, index)) {
+  if (pinned != nullptr && host.spec.dense() &&
+      work.AccessesTo(index) == std::vector{Access::kStreamed}) {
     work.traffic.transferred_bytes += extent;
     return {host.spec, pinned + (host.data - value.lease.first().base())};
   }
@@ -91,6 +76,9 @@ void Session::Download() const {
   for (const Mirror& mirror : mirrors_) {
     if (mirror.is_output) Transfer(mirror.gpu, mirror.packed);
   }
+}
+
+void Session::Finish() const {
   CheckCuda(cudaStreamSynchronize(stream_), "running the call");
   for (const Mirror& mirror : mirrors_) {
     if (mirror.is_output && mirror.packing) Copy(mirror.packed, mirror.host, pool_);

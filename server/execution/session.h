@@ -18,9 +18,11 @@ class Session {
   // Freed with the session.
   std::byte* Allocate(int64_t bytes) { return memory_.Allocate(bytes); }
 
+  // For pinned memory, these two only enqueue.
   void Upload() const;
-  // Also waits for the stream.
   void Download() const;
+  // Waits for the stream, and completes the outputs.
+  void Finish() const;
 
  private:
   // Its end waits for the GPU.

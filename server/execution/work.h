@@ -39,6 +39,19 @@ struct Work {
   std::vector<Step> steps = {};
   int timed_runs = 0;  // After the first run.
   Traffic traffic = {};
+
+  // One for each use of the value.
+  std::vector<Access> AccessesTo(size_t value) const {
+    std::vector<Access> accesses;
+    for (const Step& step : steps) {
+      for (const bool is_output : {false, true}) {
+        for (const auto& [name, index] : is_output ? step.outputs : step.inputs) {
+          if (index == value) accesses.push_back(step.plan->AccessTo(name, is_output));
+        }
+      }
+    }
+    return accesses;
+  }
 };
 
 // The steps, bound to `views`. They share one workspace.

@@ -36,6 +36,7 @@ void Lane::Bind(const ring::Slot& slot, bool gpu, BoundCall& call) const {
   };
   call.leases.clear();
   call.traffic = {};
+  call.traffic.Add(call.kept->call.plan());
   for (size_t i = 0; i < operands.size(); ++i) {
     const TensorSpec& spec = operands[i].spec;
     call.leases.push_back(lend(i, operands[i].name, call.kept->extents[i], SizeOf(spec.dtype)));

@@ -48,6 +48,9 @@ Metrics::Metrics()
       {&Traffic::rearranged_bytes, &copied.Add({{"reason", "layout"}})},
       {&Traffic::shared_host_bytes, &shared.Add({{"memory", "host"}})},
       {&Traffic::shared_gpu_bytes, &shared.Add({{"memory", "gpu"}})},
+      {&Traffic::slow_kernels, &Counters(*registry_, "outboard_slow_kernel_calls_total",
+                                         "Calls whose parameters ruled out the fast kernels.")
+                                    .Add({})},
   };
 }
 

@@ -10,11 +10,11 @@
 #include <string>
 #include <string_view>
 
-#include "kernels/core/tensor.h"
+#include "kernels/core/plan.h"
 
 namespace outboard::server {
 
-// The tensor bytes that one call moved or used in place.
+// The tensor bytes that one request moved or used in place, and its calls of slow kernels.
 struct Traffic {
   int64_t inline_bytes = 0;       // Carried by gRPC.
   int64_t staged_bytes = 0;       // Copied by the client to or from shared memory.
@@ -22,6 +22,9 @@ struct Traffic {
   int64_t rearranged_bytes = 0;   // Into or out of the layout or type that a kernel needs.
   int64_t shared_host_bytes = 0;
   int64_t shared_gpu_bytes = 0;
+  int64_t slow_kernels = 0;
+
+  void Add(const Plan& plan) { slow_kernels += plan.requirements().slow_kernel.empty() ? 0 : 1; }
 
   // Counts a tensor in a client's region.
   void AddShared(const TensorSpec& spec, bool on_gpu, bool staged);

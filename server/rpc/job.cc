@@ -37,6 +37,7 @@ Job::Job(const Calls& calls, Backend backend, const Attachments& attachments, Or
 void Job::AddStep(const v1::Call& call, Backend backend) {
   const Plan& plan = plans_.emplace_back(PlanCall(call, backend));
   const std::vector<v1::Tensor> described = DescribeOutputs(call, plan);
+  work_.traffic.Add(plan);
   Step step{&plan};
   std::vector<size_t> values;
   for (const v1::Tensor& input : call.inputs()) {

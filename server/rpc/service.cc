@@ -230,6 +230,7 @@ grpc::Status Service::Describe(const v1::Call& call, v1::PlanResponse& response,
       *response.add_outputs() = std::move(output);
     }
     response.set_kernel(std::string(plan.kernel_name()));
+    response.set_slow_kernel(plan.requirements().slow_kernel);
     keep(std::move(plan));
   });
   // Clients plan before they execute, so this is where most bad calls end.

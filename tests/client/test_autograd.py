@@ -50,6 +50,24 @@ def test_upfirdn2d(leaf, filter_shape, arguments):
     assert_twice_differentiable(lambda x: ops.upfirdn2d(x, f, **arguments), leaf(2, 2, 5, 4))
 
 
+@pytest.mark.parametrize("constant", [None, "x", "b"])
+@pytest.mark.parametrize(("up", "down", "clamp"), [(2, 2, None), (3, 1, 2.0), (1, 3, 0.5)])
+def test_filtered_lrelu(leaf, up, down, clamp, constant):
+    fu, fd = leaf(4).detach(), leaf(2, 3).detach()
+    x, b = leaf(2, 3, 5, 4), leaf(3)
+    x, b = x.detach() if constant == "x" else x, b.detach() if constant == "b" else b
+
+    def function(x, b):
+        return ops.filtered_lrelu(x, fu, fd, b, up, down, [3, 1, 0, 2], clamp=clamp)
+
+    def penalty_gradient(x, b):
+        leaves = [tensor for tensor in (x, b) if tensor.requires_grad]
+        return torch.autograd.grad(function(x, b).square().sum(), leaves, create_graph=True)
+
+    assert_twice_differentiable(function, x, b)
+    assert_twice_differentiable(penalty_gradient, x, b)
+
+
 @pytest.mark.parametrize("boundary", BOUNDARIES)
 @pytest.mark.parametrize("interp", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize(("axes", "x_batch", "coords_batch"), [(1, 2, 1), (2, 2, 2), (3, 1, 2)])

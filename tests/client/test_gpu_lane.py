@@ -93,6 +93,19 @@ def test_large_host_tensors_are_streamed_without_gpu_memory(gpu_server):
     assert gpu_server.metric("outboard_gpu_memory_bytes") == 0
 
 
+def test_large_host_tensors_go_in_slices(gpu_server):
+    x = outboard.shared_empty((37, 3, 200, 201))
+    x[:] = torch.randn(x.shape)
+    blur, bias = outboard.setup_filter([1, 3, 3, 1]), list(range(37))
+    for pipeline in [
+        lambda x: outboard.upsample2d(x, blur),
+        lambda x: outboard.filtered_lrelu(outboard.bias_act(x, bias[:3]), blur, blur, up=2, down=2),
+        lambda x: outboard.filter2d(outboard.bias_act(x, bias, dim=0), blur),
+    ]:
+        expected = pipeline(torch.from_numpy(x).cuda()).cpu()
+        torch.testing.assert_close(torch.from_numpy(outboard.program(pipeline)(x)), expected)
+
+
 WAITING = """
 import sys, torch, outboard, outboard.torch as ops
 outboard.connect(sys.argv[1])

@@ -85,6 +85,14 @@ def test_transposed_input_and_gradient_with_zero_strides():
     assert view.grad[0, 0].tolist() == [[2, 1], [2, 1]]
 
 
+@pytest.mark.filterwarnings("error::outboard.SlowKernelWarning", "error::outboard.CopyWarning")
+def test_filtered_lrelu_on_channels_last():
+    x = torch.arange(-4.0, 4).view(1, 2, 2, 2).contiguous(memory_format=torch.channels_last)
+    f, bias = torch.tensor([0.5, 0.5]), torch.tensor([1.0, -1.0])
+    y = ops.filtered_lrelu(x, f, f, bias, 2, 2, [1, 0, 1, 0], gain=1)
+    assert_values(y, [-0.6, -0.4, -0.2, 0, -0.2, 0, 1, 2])
+
+
 def test_empty_batch(blur):
     x, bias = torch.empty(0, 3, 8, 8), torch.ones(3, requires_grad=True)
     y = ops.bias_act(x, bias, act="lrelu")

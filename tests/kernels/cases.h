@@ -48,6 +48,7 @@ Case RandomCase(std::string_view op, DType dtype, Size size, Random& random);
 // `order` is that of the derivative.
 Case BiasActCase(int order, DType dtype, Size size, Random& random);
 Case Upfirdn2dCase(int order, DType dtype, Size size, Random& random);
+Case FilteredLreluCase(int order, DType dtype, Size size, Random& random);
 Case CopyCase(int order, DType dtype, Size size, Random& random);
 Case ResampleCase(int order, DType dtype, Size size, Random& random);
 

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "kernels/core/vector_target.h"
 #include "tests/kernels/harness.h"
 
 namespace outboard::testing {
@@ -15,6 +16,10 @@ constexpr std::array kTypes = {DType::kFloat16, DType::kBFloat16, DType::kFloat3
 
 // One rounding of the result may fall either way; arithmetic errs relative to the largest value.
 void ExpectClose(const std::string& name, const Result& actual, const Result& expected) {
+  if (!IsFloating(actual.dtype)) {
+    EXPECT_EQ(actual.values, expected.values) << name;
+    return;
+  }
   const double rounding = std::array{0x1p-10, 0x1p-7, 0.0, 0.0}[static_cast<int>(actual.dtype)];
   double largest = 1;
   for (const double value : expected.values) {
@@ -30,6 +35,18 @@ void ExpectClose(const std::string& name, const Result& actual, const Result& ex
   }
 }
 
+// Tensor cores round the intermediates too, so their promise is about the error's norm.
+void ExpectCloseInNorm(const std::string& name, const Result& actual, const Result& expected,
+                       DType data) {
+  double error = 0;
+  double norm = 1;
+  for (size_t i = 0; i < actual.values.size(); ++i) {
+    error += std::pow(actual.values[i] - expected.values[i], 2);
+    norm += std::pow(expected.values[i], 2);
+  }
+  EXPECT_LT(std::sqrt(error / norm), data == DType::kFloat16 ? 1e-3 : 8e-3) << name;
+}
+
 class Conformance : public ::testing::TestWithParam<std::tuple<size_t, Backend, DType>> {
  protected:
   static void Check(Size size, int cases) {
@@ -42,8 +59,14 @@ class Conformance : public ::testing::TestWithParam<std::tuple<size_t, Backend, 
       const Case test_case = RandomCase(AllOperators()[index].name, dtype, size, random);
       SCOPED_TRACE(Text("seed ", seed, ": ", test_case));
       const ByName<Result> expected = testing::Run(test_case, Backend::kReference, random);
+      const bool rounds = MakePlan(test_case.signature, backend).kernel_name() == "tensor_core";
+      LimitVectorTarget(static_cast<VectorTarget>(seed % 3));
       for (const auto& [name, result] : testing::Run(test_case, backend, random)) {
-        ExpectClose(name, result, expected.at(name));
+        if (rounds && IsFloating(result.dtype)) {
+          ExpectCloseInNorm(name, result, expected.at(name), dtype);
+        } else {
+          ExpectClose(name, result, expected.at(name));
+        }
       }
     }
   }
@@ -68,6 +91,7 @@ TEST(ConformanceCases, ReachEveryKindOfCudaKernel) {
   const ByName<std::set<std::string_view>> expected = {
       {"bias_act_grad", {"columns", "rows"}},
       {"upfirdn2d", {"channels_last", "general", "tiled"}},
+      {"filtered_lrelu_grad", {"general", "pointwise", "tensor_core", "tiled"}},
       {"resample_grad", {"general", "linear"}},
   };
   for (const auto& [op, kinds] : expected) {

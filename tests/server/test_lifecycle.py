@@ -143,6 +143,6 @@ def test_idle_server_gives_host_memory_back():
 
 @pytest.mark.gpu
 def test_idle_server_gives_gpu_memory_back(gpu_server):
-    outboard.bias_act(np.ones(1 << 26, np.float32))
+    outboard.upfirdn2d(np.ones((1, 1, 1 << 13, 1 << 13), np.float32), None)
     assert gpu_server.metric("outboard_gpu_memory_bytes") > 500e6
     assert eventually(lambda: gpu_server.metric("outboard_gpu_memory_bytes") < 64e6)

@@ -1,5 +1,7 @@
 """Slots and programs that no Outboard client would send."""
 
+import contextlib
+
 import grpc
 import numpy as np
 import pytest
@@ -57,7 +59,8 @@ def test_ring_of_noise_ends_with_its_socket(server_on, gpu):
     assert eventually(lambda: server.metric("outboard_lanes") == 0)
     with raw.Attachment(server) as attachment, raw.Lane(server, attachment, gpu) as lane:
         lane.ring[:] = np.random.default_rng(0).bytes(len(lane.ring))
-        lane.send(b"!", raw.socket.MSG_NOSIGNAL)
+        with contextlib.suppress(BrokenPipeError):  # The server may have ended the lane already.
+            lane.send(b"!", raw.socket.MSG_NOSIGNAL)
     assert eventually(lambda: server.metric("outboard_lanes") == 0)
 
 

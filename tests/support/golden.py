@@ -8,7 +8,7 @@ import numpy as np
 
 import outboard.torch as ops
 
-OPERATORS = ("bias_act", "upfirdn2d", "resample")
+OPERATORS = ("bias_act", "upfirdn2d", "filtered_lrelu", "resample")
 # These take a convolution, which the server does not have.
 WITH_CONVOLUTION = ("upsample_conv_2d", "conv_downsample_2d")
 
@@ -63,6 +63,8 @@ def call(params, tensors):
         return ops.setup_filter(**args)
     if name in ("bias_act", "fused_bias_act"):
         return ops.bias_act(x, b, **{"dim" if k == "axis" else k: v for k, v in args.items()})
+    if name == "filtered_lrelu":
+        return ops.filtered_lrelu(x, tensors.get("fu"), tensors.get("fd"), b, **args)
     if name == "fused_leaky_relu":
         return ops.bias_act(x, b, 1, "lrelu", args["negative_slope"], args["scale"])
     if api.startswith("torch_utils."):

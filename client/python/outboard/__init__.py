@@ -11,6 +11,7 @@ from outboard._errors import (
     InvalidArgumentError,
     ResourceExhaustedError,
     ServerUnavailableError,
+    SlowKernelWarning,
 )
 from outboard._filters import setup_filter
 from outboard._operators import Operators as _Operators
@@ -25,6 +26,7 @@ upfirdn2d = _operators.upfirdn2d
 filter2d = _operators.filter2d
 upsample2d = _operators.upsample2d
 downsample2d = _operators.downsample2d
+filtered_lrelu = _operators.filtered_lrelu
 resample = _operators.resample
 grid_sample = _operators.grid_sample
 
@@ -36,10 +38,12 @@ __all__ = [
     "ResidentArray",
     "ResourceExhaustedError",
     "ServerUnavailableError",
+    "SlowKernelWarning",
     "bias_act",
     "connect",
     "downsample2d",
     "filter2d",
+    "filtered_lrelu",
     "grid_sample",
     "program",
     "resample",

@@ -17,28 +17,42 @@ from outboard._gradients import RULES, Step
 
 Tensors = tuple[torch.Tensor, ...]
 
-_empty_strided = torch.empty_strided
+_empty_like, _empty_strided, _address_of = (
+    torch.empty_like,
+    torch.empty_strided,
+    torch.Tensor.data_ptr,
+)
 _current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 
 class _Shortcut:
     """What is the same for all calls with these attributes, layouts and devices."""
 
-    def __init__(self, call: Call) -> None:
-        self.call = call._replace(inputs={})
+    def __init__(self, call: Call, residuals: tuple[str, ...] = ()) -> None:
+        rule = RULES[call.operator]
+        self.call = call._replace(inputs={}, outputs=call.outputs + residuals)
+        self.results = len(call.outputs)
         self.shapes = {name: tuple(tensor.shape) for name, tensor in call.inputs.items()}
         self.devices = [tensor.device for tensor in call.inputs.values()]
-        names = [*call.inputs, *call.outputs]
-        self.saved_names = [n for n in RULES[call.operator].saves(call.attributes) if n in names]
+        names = [*call.inputs, *self.call.outputs]
+        self.saved_names = [name for name in rule.saves(call.attributes) if name in names]
         self.saved = [names.index(name) for name in self.saved_names]
+        # For when gradients are recorded, if that is another call.
+        self.recorded = _Shortcut(call, rule.residuals) if rule.residuals != residuals else None
         self._prepared: Prepared | None = None
 
     def run(self, inputs: Tensors) -> Tensors:
         if prepared := self._prepared:
             device = self.devices[0]
-            outputs = tuple(
-                [_empty_strided(a, b, dtype=dtype, device=device) for a, b, dtype in self._outputs]
-            )
+            if self._one_output_like_input:
+                outputs: Tensors = (_empty_like(inputs[0]),)
+            else:
+                outputs = tuple(
+                    [
+                        _empty_strided(a, b, dtype=dtype, device=device)
+                        for a, b, dtype in self._outputs
+                    ]
+                )
             # The allocator reuses memory in stream order, so this may be dropped once enqueued.
             size = prepared.workspace_bytes
             workspace = torch.empty(size, dtype=torch.uint8, device=device) if size else None
@@ -46,7 +60,7 @@ class _Shortcut:
                 prepared.handle,
                 0 if self._gpu is None else _current_stream(self._gpu),  # type: ignore[misc]
                 0,
-                *[tensor.data_ptr() for tensor in inputs + outputs],
+                *map(_address_of, inputs + outputs),
                 0 if workspace is None else workspace.data_ptr(),
             )
             if not self._launch(words):
@@ -62,6 +76,8 @@ class _Shortcut:
             self._outputs = [
                 (s.shape, s.strides, getattr(torch, s.dtype)) for s in prepared.outputs
             ]
+            first = prepared.signature.inputs[0][1]
+            self._one_output_like_input = prepared.outputs == (first,) == (first.densified(),)
             self._gpu = prepared.signature.gpu
             self._launch = _native.library().outboard_run
             self._prepared = prepared
@@ -72,10 +88,9 @@ class OutboardOperator(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, shortcut: _Shortcut, *inputs: torch.Tensor) -> Tensors:
         outputs = shortcut.run(inputs)
-        tensors = inputs + outputs
-        ctx.save_for_backward(*[tensors[index] for index in shortcut.saved])
+        ctx.to_save = tuple(map((inputs + outputs).__getitem__, shortcut.saved))
         ctx.shortcut = shortcut
-        return outputs
+        return outputs[: shortcut.results]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -86,7 +101,7 @@ class OutboardOperator(torch.autograd.Function):
             call.attributes,
             shortcut.shapes,
             dict(zip(shortcut.saved_names, ctx.saved_tensors, strict=True)),
-            dict(zip(call.outputs, cotangents, strict=True)),
+            dict(zip(call.outputs, cotangents, strict=False)),
             frozenset(
                 [name for name, needed in zip(shortcut.shapes, needs, strict=True) if needed]
             ),
@@ -98,7 +113,8 @@ class OutboardOperator(torch.autograd.Function):
         ]
 
 
-_record: Any = OutboardOperator.apply
+# Function.apply spends microseconds on what only torch.func needs.
+_record: Any = super(torch.autograd.Function, OutboardOperator).apply  # type: ignore[misc]
 
 
 def _as_tensor(name: str, value: Any, data: Any) -> torch.Tensor:
@@ -113,8 +129,10 @@ def _as_tensor(name: str, value: Any, data: Any) -> torch.Tensor:
 
 def _key(call: Call) -> tuple[Any, ...]:
     operator, attributes, inputs, outputs = call
-    layouts = [(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in inputs.values()]
-    return operator, outputs, *attributes.values(), *inputs, *layouts
+    key = [operator, outputs, *attributes.values()]
+    for name, t in inputs.items():
+        key += name, t.shape, t.stride(), t.dtype, t.device, t.is_neg()
+    return tuple(key)
 
 
 def _frozen(value: Any) -> Any:
@@ -165,7 +183,7 @@ def apply(call: Call, out: Any = None) -> Tensors:
     if torch.is_grad_enabled():
         for tensor in inputs:
             if tensor.requires_grad:
-                return _record(shortcut, *inputs)  # type: ignore[no-any-return]
+                return _record(shortcut.recorded or shortcut, *inputs)  # type: ignore[no-any-return]
     return shortcut.run(inputs)
 
 

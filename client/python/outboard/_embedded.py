@@ -59,7 +59,9 @@ class Embedded(Engine):
         words = iter(answer)
         workspace_bytes = next(words)
         outputs = tuple(_unpacked(words) for _ in signature.outputs)
-        return Prepared(signature, outputs, workspace_bytes, handle.value or 0)
+        prepared = Prepared(signature, outputs, workspace_bytes, handle.value or 0)
+        self.report_slow_kernel(signature, native.outboard_slow_kernel(handle).decode())
+        return prepared
 
     def operators(self) -> dict[str, int]:
         found: dict[str, int] = {}

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 
 from outboard import _native
-from outboard._errors import CopyWarning
+from outboard._errors import CopyWarning, SlowKernelWarning
 from outboard._signature import Signature
 from outboard._view import Spec, View
 
@@ -55,6 +55,13 @@ class Engine(abc.ABC):
         if how not in self._reported:
             self._reported.add(how)
             warnings.warn(f"Outboard copies GPU tensors {how}", CopyWarning, stacklevel=1)
+
+    def report_slow_kernel(self, signature: Signature, why: str) -> None:
+        parameter = f"{signature.operator.partition('_grad')[0]}, {why.partition(':')[0]}"
+        if why and parameter not in self._reported:
+            self._reported.add(parameter)
+            message = f"Outboard runs {signature.operator} on its slow general kernel. {why}"
+            warnings.warn(message, SlowKernelWarning, stacklevel=1)
 
     def prepare(self, signature: Signature) -> Prepared:
         """Raises the error of any bad argument."""

@@ -33,6 +33,10 @@ class CopyWarning(RuntimeWarning):
     """GPU tensors cannot be shared with the server, and are copied."""
 
 
+class SlowKernelWarning(RuntimeWarning):
+    """A parameter rules out an operator's fast kernels."""
+
+
 _CODE_NAMES = {code.value[0]: code.name for code in grpc.StatusCode}
 
 

@@ -37,6 +37,7 @@ class Step(NamedTuple):
 class Rule(NamedTuple):
     saves: Callable[[Mapping[str, Any]], tuple[str, ...]]  # Inputs and outputs, where present.
     backward: Callable[[Step], Tensors]
+    residuals: tuple[str, ...] = ()  # Outputs that are asked for only to be saved.
 
 
 def _is_piecewise_linear(attributes: Mapping[str, Any]) -> bool:
@@ -52,7 +53,7 @@ def _bias_act_saves(attributes: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _with_dx(step: Step, name: str) -> Step:
-    """bias_act_grad makes dx on its way to db, and the next derivative starts from both."""
+    """A gradient makes dx on its way to db, and the next derivative starts from both."""
     return step._replace(needed=step.needed | {name})
 
 
@@ -88,6 +89,27 @@ def _upfirdn2d_grad(step: Step) -> Tensors:
     return step.call("upfirdn2d", inputs, {"dy": "y"}, size=None)
 
 
+def _filtered_lrelu(step: Step) -> Tensors:
+    inputs = {"dy": step.cotangents["y"], **step.saved}
+    gradients = {"x": "dx", "b": "db"}
+    return _with_dx(step, "x").call(
+        "filtered_lrelu_grad", inputs, gradients, size=step.shapes["x"][2:]
+    )
+
+
+def _filtered_lrelu_grad(step: Step) -> Tensors:
+    inputs = present(vx=step.cotangents["dx"], vb=step.cotangents.get("db"), **step.saved)
+    return step.call("filtered_lrelu_grad2", inputs, {"dy": "hdy"}, size=None)
+
+
+def _filtered_lrelu_grad2(step: Step) -> Tensors:
+    saved = {"b" if name == "vb" else name: tensor for name, tensor in step.saved.items()}
+    inputs, size = {"dy": step.cotangents["hdy"], **saved}, step.shapes["vx"][2:]
+    return _with_dx(step, "vx").call(
+        "filtered_lrelu_grad", inputs, {"vx": "dx", "vb": "db"}, size=size
+    )
+
+
 def _resample(step: Step) -> Tensors:
     inputs = {**step.saved, "dy": step.cotangents["y"]}
     return step.call("resample_grad", inputs, {"x": "dx", "coords": "dcoords"})
@@ -114,6 +136,9 @@ RULES = {
     "bias_act_grad2": Rule(lambda _: (), _no_third_order),
     "upfirdn2d": Rule(lambda _: ("f",), _upfirdn2d),
     "upfirdn2d_grad": Rule(lambda _: ("f",), _upfirdn2d_grad),
+    "filtered_lrelu": Rule(lambda _: ("b", "fu", "fd", "signs"), _filtered_lrelu, ("signs",)),
+    "filtered_lrelu_grad": Rule(lambda _: ("fu", "fd", "signs"), _filtered_lrelu_grad),
+    "filtered_lrelu_grad2": Rule(lambda _: ("vb", "fu", "fd", "signs"), _filtered_lrelu_grad2),
     "resample": Rule(lambda _: ("x", "coords"), _resample),
     "resample_grad": Rule(lambda _: ("x", "coords", "dy"), _resample_grad),
     "resample_grad2": Rule(lambda _: (), _no_third_order),

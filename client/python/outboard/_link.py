@@ -97,14 +97,16 @@ class Link(Engine):
         call = _protocol.call_message(signature, self.token())
         with self.noticing_loss():
             if self._lanes is None:
-                return Prepared(
-                    signature, _protocol.specs_of(self.channel.unary("Plan", call=call))
-                )
+                plan = self.channel.unary("Plan", call=call)
+                self.report_slow_kernel(signature, plan.slow_kernel)
+                return Prepared(signature, _protocol.specs_of(plan))
             kept = self.channel.unary("Prepare", call=call, in_place=signature.in_place)
         outputs = _protocol.specs_of(kept.plan)
         extents = [spec.extent for spec in (*dict(signature.inputs).values(), *outputs)]
         handle = self._lanes.adopt(kept.id, [*extents, kept.workspace_bytes])
-        return Prepared(signature, outputs, kept.workspace_bytes, handle, kept.id, self._lanes)
+        prepared = Prepared(signature, outputs, kept.workspace_bytes, handle, kept.id, self._lanes)
+        self.report_slow_kernel(signature, kept.plan.slow_kernel)
+        return prepared
 
     def operators(self) -> dict[str, int]:
         with self.noticing_loss():

@@ -22,6 +22,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
     "signature_attribute": (None, c_void_p, c_char_p, c_uint8, c_char_p, c_uint64),
     "signature_tensor": (None, c_void_p, c_char_p, c_bool, c_char_p),
     "prepare": (c_int, c_void_p, c_int, c_bool, c_void_p, c_void_p),
+    "slow_kernel": (c_char_p, c_void_p),
     "ring_file": (c_int, c_void_p),
     "host_lane_new": (c_int, c_int, c_int, c_void_p),
     "host_lane_run": (c_int, c_void_p, c_char_p, c_uint64),

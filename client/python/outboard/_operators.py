@@ -1,5 +1,6 @@
 """The operators' Python signatures, written once for every framework."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -146,6 +147,38 @@ class Operators:
         factor = _filters.factors("down", down)
         pads = _filters.padded(f, padding, factor, _filters.downsampling_pads)
         return self.upfirdn2d(x, f, 1, factor, pads, flip_filter, gain, out=out)
+
+    def filtered_lrelu(
+        self,
+        x: Array,
+        fu: Any = None,
+        fd: Any = None,
+        b: Any = None,
+        up: int = 1,
+        down: int = 1,
+        padding: Ints = 0,
+        gain: float = math.sqrt(2),
+        slope: float = 0.2,
+        clamp: float | None = None,
+        flip_filter: bool = False,
+        *,
+        out: Array | None = None,
+    ) -> Array:
+        """Adds the bias `b` to x[N, C, H, W], and applies a leaky ReLU at a higher resolution.
+
+        It upsamples by `up` with the filter `fu` and `padding`, applies the activation with
+        `slope`, scales by `gain`, clamps to ±`clamp`, and downsamples by `down` with `fd`.
+        """
+        attributes = {
+            "up": up,
+            "down": down,
+            "padding": _hashable(padding),
+            "gain": gain,
+            "slope": slope,
+            "clamp": clamp,
+            "flip_filter": bool(flip_filter),
+        }
+        return self._run("filtered_lrelu", attributes, x, out, b=b, fu=fu, fd=fd)
 
     def resample(
         self,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from outboard._errors import invalid
 
-ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8}
+ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int32": 4}
 DTYPES = tuple(ITEM_BYTES)  # In the kernel library's order.
 
 

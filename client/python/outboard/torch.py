@@ -13,6 +13,7 @@ upfirdn2d = _operators.upfirdn2d
 filter2d = _operators.filter2d
 upsample2d = _operators.upsample2d
 downsample2d = _operators.downsample2d
+filtered_lrelu = _operators.filtered_lrelu
 resample = _operators.resample
 grid_sample = _operators.grid_sample
 
@@ -34,6 +35,7 @@ __all__ = [
     "bias_act",
     "downsample2d",
     "filter2d",
+    "filtered_lrelu",
     "grid_sample",
     "resample",
     "setup_filter",
