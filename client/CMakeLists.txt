@@ -2,7 +2,7 @@ add_library(outboard_client STATIC cpp/attachment.cc cpp/client.cc)
 add_library(outboard::client ALIAS outboard_client)
 target_link_libraries(outboard_client PUBLIC outboard_types PRIVATE outboard_proto)
 
-file(GLOB native_sources CONFIGURE_DEPENDS native/*.cc)
+file(GLOB native_sources CONFIGURE_DEPENDS native/*.cc native/*.cu)
 add_library(outboard_native MODULE ${native_sources})
 target_link_libraries(outboard_native PRIVATE outboard_kernels)
 # Frameworks bring their own C++ and CUDA runtimes, of any version.

@@ -138,9 +138,10 @@ int outboard_link_wants_lane(OutboardLink* link, int gpu, void* stream, bool* wa
   });
 }
 
-int outboard_link_add_gpu_lane(OutboardLink* link, int gpu, int socket, int file) {
+int outboard_link_add_gpu_lane(OutboardLink* link, int gpu, int socket, int file,
+                               bool server_under_mps) {
   return StatusOf([&] {
-    (*link)->lanes().Add(gpu, socket, file);
+    (*link)->lanes().Add(gpu, socket, file, server_under_mps);
     EvictWhenOutOfMemory(*link);
   });
 }

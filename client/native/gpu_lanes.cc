@@ -3,10 +3,11 @@
 #include <thread>
 
 #include "client/native/context.h"
+#include "client/native/hand_off.h"
 
 namespace outboard::native {
 
-GpuLane::GpuLane(CUcontext context, int socket, int file)
+GpuLane::GpuLane(CUcontext context, int socket, int file, bool server_under_mps)
     : writer_(socket, file), context_(context) {
   const ContextScope scope(context_);
   void* ring = &writer_.ring();
@@ -14,6 +15,7 @@ GpuLane::GpuLane(CUcontext context, int socket, int file)
                                          CU_MEMHOSTREGISTER_DEVICEMAP),
               "pinning a lane's flags");
   Driver().cuMemHostGetDevicePointer(&ring_on_gpu_, ring, 0);
+  by_kernel_ = server_under_mps && CanHandOffByKernel();
 }
 
 GpuLane::~GpuLane() {
@@ -24,21 +26,15 @@ GpuLane::~GpuLane() {
 }
 
 void GpuLane::Enqueue(CUstream stream, uint32_t call) {
-  std::array<CUstreamBatchMemOpParams, 2> operations = {};
-  auto& ready = operations[0].writeValue;
-  ready.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
-  ready.address = ring_on_gpu_ + offsetof(ring::Ring, ready);
-  ready.value = call;
-  auto& done = operations[1].waitValue;
-  done.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
-  done.address = ring_on_gpu_ + offsetof(ring::Ring, done);
-  done.value = call;
-  done.flags = CU_STREAM_WAIT_VALUE_GEQ;
-  const CUresult result =
-      Driver().cuStreamBatchMemOp(stream, operations.size(), operations.data(), 0);
-  // A later call's flag would start this one, on memory that the caller has by then reused.
-  if (result != CUDA_SUCCESS) writer_.Close();
-  CheckDriver(result, "ordering a call on its stream");
+  const HandOff hand_off = {ring_on_gpu_ + offsetof(ring::Ring, ready),
+                            ring_on_gpu_ + offsetof(ring::Ring, done), call};
+  try {
+    by_kernel_ ? hand_off.ByKernel(stream) : hand_off.ByStreamOperations(stream);
+  } catch (const Error&) {
+    // A later call's flag would start this one, on memory that the caller has by then reused.
+    writer_.Close();
+    throw;
+  }
 }
 
 GpuLanes::Turn::Turn(GpuLane* lane) : lane_(lane) {
@@ -53,9 +49,9 @@ GpuLanes::Turn::~Turn() {
   --lane_->users_;
 }
 
-void GpuLanes::Add(int gpu, int socket, int file) {
+void GpuLanes::Add(int gpu, int socket, int file, bool server_under_mps) {
   CUcontext context = PrimaryContext(gpu);
-  auto lane = std::make_unique<GpuLane>(context, socket, file);
+  auto lane = std::make_unique<GpuLane>(context, socket, file, server_under_mps);
   const std::lock_guard lock(mutex_);
   if (full()) return;
   context_ = context;

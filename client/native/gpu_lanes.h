@@ -15,7 +15,7 @@ namespace outboard::native {
 // A ring whose flags the GPU can reach.
 class GpuLane {
  public:
-  GpuLane(CUcontext context, int socket, int file);
+  GpuLane(CUcontext context, int socket, int file, bool server_under_mps);
   GpuLane(const GpuLane&) = delete;
   GpuLane& operator=(const GpuLane&) = delete;
   ~GpuLane();
@@ -31,6 +31,7 @@ class GpuLane {
   RingWriter writer_;
   CUcontext context_;
   CUdeviceptr ring_on_gpu_ = 0;
+  bool by_kernel_ = false;
   std::mutex turn_;  // Held from publishing a call to enqueueing its flags.
   std::optional<uint64_t> stream_;
   std::atomic<int> users_ = 0;
@@ -60,7 +61,7 @@ class GpuLanes {
   std::span<const std::unique_ptr<GpuLane>> all() const { return {lanes_.data(), count_.load()}; }
   bool full() const { return count_ == lanes_.size(); }
 
-  void Add(int gpu, int socket, int file);
+  void Add(int gpu, int socket, int file, bool server_under_mps);
   // The context must be current.
   Turn Take(CUstream stream);
 

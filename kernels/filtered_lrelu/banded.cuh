@@ -101,25 +101,32 @@ struct Extents {
   static constexpr int kTiles = CeilDiv((kWidth - 1 + kTapsPerPhase) * kDown + 3, 16);
   // The input comes in 8×8 blocks, transposed. A step keeps one row of them from the last.
   static constexpr int kBlocks = (kTiles - 1) * 2 / kUp + 2, kNewRows = 4 / kUp;
-  using Input = Pair[kNewRows + 1][kBlocks];
+  struct Input {
+    Pair data[kNewRows + 1][kBlocks];
+    Pair bias[kNewRows + 1][kBlocks];  // Zero outside the plane.
+  };
 };
 
 // An odd number of 16-byte packs, so that the rows of a matrix meet in no bank.
 constexpr int PitchFor(int pairs) { return (pairs / 4 | 1) * 4; }
 
-template <class T, class E>
+// With kAddsBias the bias gets a product of its own. Rounding x + b would move more of z across 0
+// than any other rounding does.
+template <class T, class E, bool kAddsBias>
 class SeparableUp {
  public:
   static constexpr int kSharedPairs = 0;
 
-  // The second pass gets a further factor of `last_scale`.
-  __device__ __forceinline__ SeparableUp(const ScaledTaps& taps, float last_scale, const Origin& y,
-                                         const Origin& x, Pair* /*shared*/)
-      : scale(taps.scale * taps.scale * last_scale) {
+  // Each pass gets a further factor.
+  __device__ __forceinline__ SeparableUp(const ScaledTaps& taps, float first_scale,
+                                         float last_scale, const Origin& y, const Origin& x,
+                                         Pair* /*shared*/)
+      : scale(taps.scale * taps.scale * first_scale * last_scale) {
 #pragma unroll
     for (int i = 0; i < kPhases; ++i) {
-      vertical_[i] =
-          MakeLeft<T>([&](int m, int k) { return taps(k * E::kUp - 16 * i - RowAt(m) + y.phase); });
+      vertical_[i] = MakeLeft<T>([&](int m, int k) {
+        return first_scale * taps(k * E::kUp - 16 * i - RowAt(m) + y.phase);
+      });
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         horizontal_[i][half] = MakeRight<T>([&](int k, int n) {
@@ -159,8 +166,18 @@ class SeparableUp {
 #pragma unroll
     for (int band = 0; band < 2; ++band) {
       const int row = band / kPhases;
-      Multiply<T>(raised_[band][block][0], raised_[band][block][1], vertical_[band % kPhases],
-                  {input[row][block], input[row + 1][block]});
+      const Left& taps = vertical_[band % kPhases];
+      const Right data = {input.data[row][block], input.data[row + 1][block]};
+      Pair(&raised)[2] = raised_[band][block];
+      if constexpr (kAddsBias) {
+        Product sum;
+        AddProduct<T>(sum, taps, {input.bias[row][block], input.bias[row + 1][block]});
+        AddProduct<T>(sum, taps, data);
+        raised[0] = Rounded<T>(sum, 0);
+        raised[1] = Rounded<T>(sum, 1);
+      } else {
+        Multiply<T>(raised[0], raised[1], taps, data);
+      }
     }
   }
 
@@ -177,8 +194,9 @@ class FullUp {
   static_assert(E::kUp == 2);
   static constexpr int kPitch = PitchFor(4 * E::kBlocks), kSharedPairs = 24 * kPitch;
 
-  __device__ __forceinline__ FullUp(const ScaledTaps& taps, float /*last_scale*/,
-                                    const Origin& /*y*/, const Origin& x, Pair* shared)
+  __device__ __forceinline__ FullUp(const ScaledTaps& taps, float /*first_scale*/,
+                                    float /*last_scale*/, const Origin& /*y*/, const Origin& x,
+                                    Pair* shared)
       : scale(taps.scale), shared_(shared) {
 #pragma unroll
     for (int s = 0; s < 2 * kTapsPerPhase; ++s) {
@@ -197,7 +215,7 @@ class FullUp {
     for (int row = 0; row < 3; ++row) {
 #pragma unroll
       for (int block = 0; block < E::kBlocks; ++block) {
-        shared_[(8 * row + g) * kPitch + 4 * block + t] = Transposed(input[row][block]);
+        shared_[(8 * row + g) * kPitch + 4 * block + t] = Transposed(input.data[row][block]);
       }
     }
     __syncwarp();

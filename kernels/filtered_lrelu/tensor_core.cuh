@@ -22,7 +22,8 @@ class StripWalker {
   static constexpr Variant V = Row::kVariant;
   static constexpr Strip kStrip = kChannelsLast ? V.channels_last : V.planar;
   using E = Extents<V.up.factor, V.down.factor, kStrip.width>;
-  using Up = std::conditional_t<V.up.separable, SeparableUp<T, E>, FullUp<T, E>>;
+  static constexpr bool kBiasApart = V.up.separable && !kMasks;
+  using Up = std::conditional_t<V.up.separable, SeparableUp<T, E, kBiasApart>, FullUp<T, E>>;
   using Down = std::conditional_t<V.down.separable, SeparableDown<T, E>, FullDown<T, E>>;
   using Act = std::conditional_t<kMasks, Masker<T, E>, Activator<T, E>>;
 
@@ -32,6 +33,8 @@ class StripWalker {
       kChannelsLast ? (kNewBlocks + Down::kResults) * StandIn::kPairsPerRegister : 0;
   // Forward, no sum before the clamp may overflow. Gradients need the small end of the range more.
   static constexpr float kHeadroom = kMasks ? 1 : 0.5F;
+  static constexpr float kInputScale = kHeadroom * Act::kSign;
+  static constexpr int kSteadyTiles = kStrip.steady_tiles;
 
  public:
   static constexpr int kWarps = kChannelsLast ? kChannelsLastWarps : kPlanarWarps;
@@ -44,11 +47,11 @@ class StripWalker {
         task_(work.task),
         warp_(__shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarpSize), 0)),
         swap_(shared + kWarps * kWarpPairs),
-        up_(ScaledTaps(up_taps, {E::kUp, kUpSeparable}, E::kUp), kHeadroom, work.y, work.x,
-            shared + warp_ * kWarpPairs),
+        up_(ScaledTaps(up_taps, {E::kUp, kUpSeparable}, E::kUp), kBiasApart ? kInputScale : 1,
+            kHeadroom, work.y, work.x, shared + warp_ * kWarpPairs),
         down_(ScaledTaps(down_taps, {E::kDown, kDownSeparable}, 1), work.y, work.x,
               shared + warp_ * kWarpPairs + Up::kSharedPairs),
-        z_scale_(kHeadroom * up_.scale / work.up.filter.gain),
+        z_scale_((kBiasApart ? 1 : kInputScale) * up_.scale / work.up.filter.gain),
         act_(task_.activation, z_scale_, work.x.z,
              shared + (warp_ + 1) * kWarpPairs - Act::kSharedPairs),
         out_scale_(task_.activation.gain * work.down.filter.gain / (z_scale_ * down_.scale)) {}
@@ -105,10 +108,14 @@ class StripWalker {
     const int z_columns = min((columns - 1 + kTapsPerPhase) * E::kDown + work_.x.offset,
                               static_cast<int>(task_.sign_words) * 16 - z_left);
     const SignRows signs = SignsOf(tile, z_top, z_left, computes);
+    int in_row = work_.y.in + top * E::kDown / E::kUp;
+    const int in_left = work_.x.in + left * E::kDown / E::kUp;
     Reader<T, E, kChannelsLast> reader(
-        task_.input, moves ? task_.input.Plane(tile.image, channel) : nullptr, lane,
-        work_.y.in + top * E::kDown / E::kUp, work_.x.in + left * E::kDown / E::kUp,
-        moves ? task_.Bias(channel) : 0);
+        task_.input, moves ? task_.input.Plane(tile.image, channel) : nullptr, lane, in_row,
+        in_left, moves && !kBiasApart ? task_.Bias(channel) : 0);
+    const float bias = computes && kBiasApart ? task_.Bias(tile.channel) : 0;
+    const unsigned in_columns =
+        ColumnsWithin<E>(in_left + own.g, static_cast<int>(task_.input.width));
     const Writer<T, Down, kChannelsLast> writer = {
         task_.output.Plane(tile.image, channel) + task_.output.Offset(top, left),
         static_cast<int>(task_.output.Offset(1, 0)),
@@ -117,13 +124,15 @@ class StripWalker {
         moves ? columns : 0,
         lane};
 
-    T first_raw[1][2][E::kBlocks];
-    T raw[E::kNewRows][2][E::kBlocks];
+    uint32_t first_raw[1][2][E::kBlocks];
+    uint32_t raw[E::kNewRows][2][E::kBlocks];
+    reader.Clear(first_raw);
+    reader.Clear(raw);
     reader.Load(first_raw);
     reader.Load(raw);
     act_.Prefetch(signs, z_top);
     Pair kept[E::kBlocks];
-    reader.Finish(first_raw, kHeadroom, kept);
+    reader.template Finish<!kBiasApart>(first_raw, kInputScale, kept);
     if constexpr (kChannelsLast) {
       StandIn::Swap(kept, swap_);
       __syncthreads();
@@ -134,7 +143,7 @@ class StripWalker {
 #pragma unroll 1
     for (int row = -Down::kLag; row < rows; row += kStepRows / E::kDown, z_row += kStepRows) {
       Pair fresh[kNewBlocks];
-      reader.Finish(raw, kHeadroom, fresh);
+      reader.template Finish<!kBiasApart>(raw, kInputScale, fresh);
       act_.Begin();
       if (row + kStepRows / E::kDown < rows) {
         reader.Load(raw);
@@ -142,20 +151,22 @@ class StripWalker {
       }
       if constexpr (kChannelsLast) StandIn::Swap(fresh, swap_);
 
+      typename E::Input input;
+      Arrange(kept, fresh, input);
+      SpreadBias(bias, in_row + 2 * own.t, in_columns, input);
+      in_row += 8 * E::kNewRows;
       Pair results[Down::kResults];
       // A 2-D down filter would find an earlier step's rows in place of those skipped.
       const bool empty = kMasks && kDownSeparable && z_row >= task_.sign_rows;
-      Step(kept, fresh, empty ? 0 : (z_columns + 15) >> 4,
-           [&](int index, float first, float second) {
-             results[index] = MakePair<T>(first * out_scale_, second * out_scale_);
-             if constexpr (kMasks) {
-               const int room = Within(row + Down::RowOf(own, index), rows)
-                                    ? columns - Down::ColumnOf(own, 0)
-                                    : 0;
-               if (Down::ColumnOf({}, index) < room) sum += first;
-               if (Down::ColumnOf({}, index) + 1 < room) sum += second;
-             }
-           });
+      Step(input, empty ? 0 : (z_columns + 15) >> 4, [&](int index, float first, float second) {
+        results[index] = MakePair<T>(first * out_scale_, second * out_scale_);
+        if constexpr (kMasks) {
+          const int room =
+              Within(row + Down::RowOf(own, index), rows) ? columns - Down::ColumnOf(own, 0) : 0;
+          if (Down::ColumnOf({}, index) < room) sum += first;
+          if (Down::ColumnOf({}, index) + 1 < room) sum += second;
+        }
+      });
       act_.End(signs, z_row);
       if constexpr (kChannelsLast)
         StandIn::Swap(results, swap_ + kNewBlocks * StandIn::kPairsPerRegister);
@@ -167,28 +178,45 @@ class StripWalker {
     }
   }
 
-  // Only the first `tiles` of z matter.
-  template <class Emit>
-  __device__ __forceinline__ void Step(Pair (&kept)[E::kBlocks], const Pair (&fresh)[kNewBlocks],
-                                       int tiles, Emit emit) {
-    typename E::Input input;
+  __device__ __forceinline__ static void Arrange(Pair (&kept)[E::kBlocks],
+                                                 const Pair (&fresh)[kNewBlocks],
+                                                 typename E::Input& input) {
 #pragma unroll
     for (int block = 0; block < E::kBlocks; ++block) {
-      input[0][block] = kept[block];
+      input.data[0][block] = kept[block];
 #pragma unroll
       for (int row = 0; row < E::kNewRows; ++row)
-        kept[block] = input[row + 1][block] = fresh[row * E::kBlocks + block];
+        kept[block] = input.data[row + 1][block] = fresh[row * E::kBlocks + block];
     }
+  }
+
+  __device__ __forceinline__ void SpreadBias(float bias, int top, unsigned columns,
+                                             typename E::Input& input) const {
+    const auto at = [&](int row) {
+      return Within(top + row, static_cast<int>(task_.input.height)) ? bias : 0;
+    };
+#pragma unroll
+    for (int row = 0; row <= E::kNewRows; ++row) {
+      const Pair pair = MakePair<T>(at(8 * row), at(8 * row + 1));
+#pragma unroll
+      for (int block = 0; block < E::kBlocks; ++block)
+        input.bias[row][block] = (columns >> block & 1) != 0 ? pair : 0;
+    }
+  }
+
+  // Only the first `tiles` of z matter.
+  template <class Emit>
+  __device__ __forceinline__ void Step(const typename E::Input& input, int tiles, Emit emit) {
     up_.Begin(input);
     down_.Begin();
 #pragma unroll
     for (int tile = 0; tile < E::kTiles; ++tile) {
-      if (tile < Row::kAlways || tile < tiles) {
+      if (tile < kSteadyTiles || tile < tiles) {
         ZTile z = up_.Make(input, tile);
         act_.Apply(z, tile);
         down_.Accept(z, tile);
       }
-      down_.After(tile, max(tiles, Row::kAlways), emit);
+      down_.After(tile, max(tiles, kSteadyTiles), emit);
     }
   }
 

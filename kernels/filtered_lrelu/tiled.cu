@@ -1,6 +1,7 @@
 // The unrolled kernel in float32 arithmetic. A block keeps its tile's part of z in shared memory,
 // and goes through the filters pass by pass. In each pass a thread takes items of a few values.
 
+#include "kernels/core/address.cuh"
 #include "kernels/filtered_lrelu/launch.h"
 #include "kernels/filtered_lrelu/padded_filter.cuh"
 #include "kernels/filtered_lrelu/tiles.cuh"
@@ -99,8 +100,9 @@ class Block {
 
   __device__ static void FillTaps(float* taps, const PaddedFilter& filter, int side,
                                   bool separable) {
-    const auto index = static_cast<int>(threadIdx.x);
-    if (index < (separable ? side : side * side)) taps[index] = filter(index / side, index % side);
+    for (auto index = static_cast<int>(threadIdx.x); index < (separable ? side : side * side);
+         index += kThreads)
+      taps[index] = filter(index / side, index % side);
   }
 
   __device__ __forceinline__ void LoadInput(float* target) const {
@@ -110,7 +112,7 @@ class Block {
     const int top = work_.y.in + (top_ * kDown + kUp - 1 - work_.y.phase) / kUp;
     const int left = work_.x.in + left_ * kDown / kUp;
     const int rows = (z_rows_ - 1 + row_shift_) / kUp + kTapsPerPhase;
-    const int64_t pitch = planes.Offset(1, 0);
+    const auto pitch = static_cast<int>(planes.Offset(1, 0));
     const float bias = task_.Bias(tile_.channel);
     const float gain = work_.up.filter.gain;
     ForEachItem(CeilDiv(rows, kTogether), words_ * kSignsPerWord / kUp + kTapsPerPhase,
@@ -123,7 +125,8 @@ class Block {
                   T values[kTogether];
 #pragma unroll
                   for (int r = 0; r < kTogether; ++r)
-                    values[r] = Within(top + first + r, height) ? __ldg(source + r * pitch) : T{};
+                    values[r] =
+                        Within(top + first + r, height) ? __ldg(At(source, r * pitch)) : T{};
 #pragma unroll
                   for (int r = 0; r < kTogether; ++r) {
                     const float value =
@@ -314,7 +317,7 @@ class Block {
     for (int o = 0; o < kItemRows; ++o) {
       if (row + o >= rows_) break;
       const float value = values[o] * work_.down.filter.gain;
-      target[o * planes.Offset(1, 0)] = static_cast<T>(value);
+      *At(target, o * static_cast<int>(planes.Offset(1, 0))) = static_cast<T>(value);
       sum_ += value;
     }
   }
@@ -331,8 +334,7 @@ class Block {
 };
 
 template <class T, class Row>
-__global__ void __launch_bounds__(kThreads, Row::kVariant.down.separable ? 4 : 2)
-    Tiled(const __grid_constant__ Work<T> work) {
+__global__ void __launch_bounds__(kThreads, 4) Tiled(const __grid_constant__ Work<T> work) {
   extern __shared__ __align__(kPackBytes) float tile_storage[];
   __shared__ __align__(kPackBytes) float taps[2 * kMostTaps];
   Block<T, Row>(work, tile_storage, taps).Run();

@@ -73,7 +73,6 @@ __device__ __forceinline__ uint32_t GatherWord(uint32_t code) {
 template <size_t kIndex>
 struct TableRow {
   static constexpr Variant kVariant = tuning::kVariants[kIndex];
-  static constexpr int kAlways = 0;
 };
 
 // Calls `visit.operator()<Row>()` for the plan's variant.

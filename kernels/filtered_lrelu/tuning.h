@@ -7,18 +7,19 @@
 
 namespace outboard::filtered_lrelu::tuning {
 
-// A gradient swaps the two stages, so the list holds each row's mirror image too.
+// A gradient swaps the two stages, so the list holds each row's mirror image too. Wide
+// strips without spills beat more warps.
 // clang-format off
 inline constexpr auto kVariants = std::to_array<Variant>({
-    // up, down: {factor, separable}. Planar, channels-last: {strip width, blocks per SM}.
-    {{2, true},  {2, true},  {56, 3}, {32, 2}},
-    {{4, true},  {2, true},  {56, 3}, {32, 2}},
-    {{2, true},  {4, true},  {24, 3}, {16, 2}},
-    {{2, true},  {2, false}, {56, 3}, {32, 1}},
-    {{4, true},  {2, false}, {56, 3}, {32, 1}},
-    {{2, false}, {2, true},  {56, 3}, {32, 1}},
-    {{2, false}, {4, true},  {24, 3}, {24, 1}},
-    {{2, false}, {2, false}, {32, 2}, {32, 1}},
+    // up, down: {factor, separable}. Planar, channels-last: {width, blocks per SM, steady tiles}.
+    {{2, true},  {2, true},  {56, 2, 6}, {56, 1, 6}},
+    {{4, true},  {2, true},  {48, 2, 7}, {56, 1, 6}},
+    {{2, true},  {4, true},  {24, 2, 8}, {16, 2, 6}},
+    {{2, true},  {2, false}, {56, 2, 8}, {56, 1, 8}},
+    {{4, true},  {2, false}, {56, 2, 8}, {56, 1, 8}},
+    {{2, false}, {2, true},  {56, 2, 6}, {56, 1, 5}},
+    {{2, false}, {4, true},  {24, 2, 4}, {24, 1, 4}},
+    {{2, false}, {2, false}, {32, 2, 5}, {32, 1, 5}},
 });
 // clang-format on
 
@@ -29,7 +30,7 @@ inline constexpr int kFewestSteps = 6;
 inline constexpr int kStepsPerWarp = 16;
 inline constexpr int kFewestWarps = 6000;
 
-inline constexpr int kTileThreads = 256;
+inline constexpr int kTileThreads = 128;
 inline constexpr int kTileBytes = 55 * 1024;  // Four to an SM.
 inline constexpr int kWidestTile = 88;
 

@@ -20,6 +20,7 @@ struct Stage {
 struct Strip {
   int width;          // A multiple of 8.
   int blocks_per_sm;  // Caps the registers.
+  int steady_tiles;   // Tiles of z that it computes without asking whether they are needed.
 };
 
 struct Variant {

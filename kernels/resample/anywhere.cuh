@@ -87,7 +87,7 @@ __device__ __forceinline__ void SetPoints(const LinearWork<T>& work, const Share
 
 template <class T>
 __device__ __forceinline__ float SampleOr(const T* plane, int offset, T fallback) {
-  return Widen(offset >= 0 ? __ldg(plane + offset) : fallback);
+  return Widen(offset >= 0 ? __ldg(At(plane, offset)) : fallback);
 }
 
 template <class T, int D, int kRows>
@@ -129,7 +129,7 @@ __device__ __forceinline__ void ForwardAnywhere(const LinearWork<T>& work, const
     }
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      if (share.Has(r)) y[r * y_row] = static_cast<T>(sums[r]);
+      if (share.Has(r)) *At(y, r * y_row) = static_cast<T>(sums[r]);
     }
     x += geometry.x.channel << work.lane_bits;
     y += geometry.y.channel << work.lane_bits;
@@ -199,9 +199,7 @@ struct Merges {
           const float left = __shfl_up_sync(kWholeWarp, terms[tap + 1], lanes);
           if ((from_left & Bit(r, tap)) != 0) terms[tap] += left;
         }
-        if (active && (added & Bit(r, tap)) != 0) {
-          add(points[r].offsets[tap], terms[tap]);
-        }
+        add(active && (added & Bit(r, tap)) != 0, points[r].offsets[tap], terms[tap]);
       }
     }
   }
@@ -228,9 +226,9 @@ __device__ __forceinline__ void WriteForCoords(const LinearWork<T>& work,
   }
 }
 
-template <class T, int D, int kRows>
+template <class T, int D, int kRows, bool kExact>
 __device__ __forceinline__ void BackwardAnywhere(const LinearWork<T>& work, const Share<T>& share,
-                                                 const Adder<T>& add) {
+                                                 const Adder<kExact>& adder) {
   constexpr int kTaps = 1 << D;
   const Geometry<float>& geometry = work.task.geometry;
   LinearPoint<D> points[kRows];
@@ -249,7 +247,7 @@ __device__ __forceinline__ void BackwardAnywhere(const LinearWork<T>& work, cons
     float dy[kRows];
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      dy[r] = Widen(active && share.Has(r) ? __ldg(dy_at + r * y_row) : T{});
+      dy[r] = Widen(active && share.Has(r) ? __ldg(At(dy_at, r * y_row)) : T{});
     }
     if (work.task.for_coords && active) {
 #pragma unroll
@@ -263,8 +261,9 @@ __device__ __forceinline__ void BackwardAnywhere(const LinearWork<T>& work, cons
       }
     }
     if (work.task.for_x != nullptr) {
-      merges.Add(points, dy, share.channel_step, active,
-                 [&](int at, float term) { add(x_at, at, term); });
+      merges.Add(points, dy, share.channel_step, active, [&](bool wanted, int at, float term) {
+        adder.Add(wanted, adder.sums + x_at, at, term);
+      });
     }
     x_at += geometry.x.channel << work.lane_bits;
     dy_at += geometry.y.channel << work.lane_bits;

@@ -135,7 +135,7 @@ __device__ __forceinline__ bool ForwardInterior(const LinearWork<T>& work, const
       for (int p = 0; p < kPoints; ++p) {
         const float value = points.Interpolate(p, samples[c][p]);
         if (share.Has(p))
-          y[share.Distance(work, kShape, p) * static_cast<int>(geometry.y.point)] =
+          *At(y, share.Distance(work, kShape, p) * static_cast<int>(geometry.y.point)) =
               static_cast<T>(value);
       }
     }
@@ -203,83 +203,116 @@ struct Box {
   }
 };
 
+// A warp's cells, and where each lies in x.
+struct Counts {
+  static constexpr int kTogether = 2 * kWarpSize;
+
+  int counts[tuning::kBoxCells];
+  int places[tuning::kBoxCells];
+
+  template <int D>
+  __device__ __forceinline__ void Prepare(const Box<D>& box, const int (&x_strides)[D]) {
+#pragma unroll 1
+    for (int first = 0; first < box.cells; first += kTogether) {
+#pragma unroll
+      for (int i = 0; i < kTogether; i += kWarpSize) {
+        const int index = first + i + static_cast<int>(threadIdx.x);
+        counts[index] = 0;
+        places[index] = box.InX(index, x_strides);
+      }
+    }
+  }
+
+  // Calls `add(wanted, place, count)` for each cell, and empties it.
+  template <class Add>
+  __device__ __forceinline__ void Flush(int cells, Add add) {
+#pragma unroll 1
+    for (int first = 0; first < cells; first += kTogether) {
+      const int index = first + static_cast<int>(threadIdx.x);
+      const int taken[] = {counts[index], counts[index + kWarpSize]};
+      const int where[] = {places[index], places[index + kWarpSize]};
+      counts[index] = counts[index + kWarpSize] = 0;
+      add(taken[0] != 0, where[0], static_cast<float>(taken[0]));
+      add(taken[1] != 0, where[1], static_cast<float>(taken[1]));
+    }
+  }
+};
+
 // Returns the points that it has dealt with.
-template <class T, int D, class Row>
+template <class T, int D, class Row, bool kExact>
 __device__ __forceinline__ unsigned BackwardInterior(const LinearWork<T>& work,
-                                                     const Share<T>& share, const Adder<T>& add) {
+                                                     const Share<T>& share,
+                                                     const Adder<kExact>& adder) {
   constexpr tuning::Shape kShape = Row::kShape;
   constexpr int kPoints = kShape.points();
-  __shared__ int boxes[tuning::kWarps][tuning::kBoxCells];
+  __shared__ Counts warps[tuning::kWarps];
   const Geometry<float>& geometry = work.task.geometry;
   const InteriorPoints<D, kPoints> points(work, share, kShape);
   if (__all_sync(kWholeWarp, points.inside == 0) != 0) return 0;
-  const AxisStrides<D> strides(geometry);
-  const Box<D> box(points, strides.of);
-  const bool scatters = work.task.for_x != nullptr;
-  if (scatters && box.cells > tuning::kBoxCells) return 0;
-
-  const auto lane = static_cast<int>(threadIdx.x);
-  int* counts = boxes[threadIdx.y];
-  for (int i = lane; scatters && i < box.cells; i += kWarpSize) counts[i] = 0;
-  int places[kPoints];
-#pragma unroll
-  for (int p = 0; p < kPoints; ++p) places[p] = box.IndexOf(points.cells[p]);
-
-  int64_t x_at = share.InX(geometry);
   const T* dy_at = work.task.dy + share.InY(geometry);
   T next[kPoints];
   const auto load_dy = [&] {
 #pragma unroll
     for (int p = 0; p < kPoints; ++p) {
-      next[p] =
-          points.Has(p)
-              ? __ldg(dy_at + share.Distance(work, kShape, p) * static_cast<int>(geometry.y.point))
-              : T{};
+      next[p] = points.Has(p) ? __ldg(At(dy_at, share.Distance(work, kShape, p) *
+                                                    static_cast<int>(geometry.y.point)))
+                              : T{};
     }
-    dy_at += geometry.y.channel;
+    dy_at = At(dy_at, static_cast<int>(geometry.y.channel));
   };
   load_dy();
+
+  const AxisStrides<D> strides(geometry);
+  const Box<D> box(points, strides.of);
+  const bool scatters = work.task.for_x != nullptr;
+  if (scatters && box.cells > tuning::kBoxCells) return 0;
+  Counts& own = warps[threadIdx.y];
+  if (scatters) own.Prepare(box, strides.of);
+  int* corners[kPoints];  // The other points add zeros.
+#pragma unroll
+  for (int p = 0; p < kPoints; ++p)
+    corners[p] = own.counts + (points.Has(p) ? box.IndexOf(points.cells[p]) : threadIdx.x);
+
+  const T* x = work.task.x + share.InX(geometry);
+  auto* sums = adder.sums + share.InX(geometry);
   float slopes[kPoints][D] = {};
 #pragma unroll 1
-  for (int left = share.end_channel - share.first_channel; left > 0;
-       --left, x_at += geometry.x.channel) {
+  for (int left = share.end_channel - share.first_channel; left > 0; --left) {
     float dy[kPoints];
     float bound = 0;
 #pragma unroll
     for (int p = 0; p < kPoints; ++p) bound += fabsf(dy[p] = Widen(next[p]));
     if (left > 1) load_dy();
     T samples[kPoints][1 << D];
-    if (work.task.for_coords) points.Load(work.task.x + x_at, strides.of, samples);
+    if (work.task.for_coords) points.Load(x, strides.of, samples);
 
     bound = scatters ? SumLanes(bound) : 0;
     if (bound > 0x1p-90F && bound < INFINITY) {
-      const float unit = __uint_as_float(__float_as_uint(bound) & 0x7f800000) * 0x1p-29F;
-      const float inverse = __frcp_rn(unit);
+      const unsigned exponent = (__float_as_uint(bound) >> 23) - 29;
+      const float unit = __uint_as_float(exponent << 23);
+      const float inverse = __uint_as_float((254 - exponent) << 23);
       __syncwarp();
 #pragma unroll
       for (int p = 0; p < kPoints; ++p) {
-        if (!points.Has(p)) continue;
         points.Spread(p, dy[p] * inverse, [&](int tap, float term) {
-          atomicAdd(counts + places[p] + points.Step(box.strides, tap) + tap % 2,
-                    __float2int_rn(term));
+          atomicAdd(corners[p] + points.Step(box.strides, tap) + tap % 2, __float2int_rn(term));
         });
       }
       __syncwarp();
-#pragma unroll 2
-      for (int i = lane; i < box.cells; i += kWarpSize) {
-        const int count = counts[i];
-        counts[i] = 0;
-        if (count != 0) add(x_at, box.InX(i, strides.of), static_cast<float>(count) * unit);
-      }
+      own.Flush(box.cells, [&](bool wanted, int at, float count) {
+        adder.Add(wanted, sums, at, count * unit);
+      });
     } else if (bound != 0) {
 #pragma unroll
       for (int p = 0; p < kPoints; ++p) {
-        if (!points.Has(p)) continue;
         points.Spread(p, dy[p], [&](int tap, float term) {
-          add(x_at, points.offsets[p] + points.Step(strides.of, tap) + tap % 2, term);
+          adder.Add(points.Has(p), sums, points.offsets[p] + points.Step(strides.of, tap) + tap % 2,
+                    term);
         });
       }
     }
+    x = At(x, static_cast<int>(geometry.x.channel));
+    sums = At(sums, static_cast<int>(geometry.x.channel));
 
     if (!work.task.for_coords) continue;
 #pragma unroll
@@ -288,16 +321,16 @@ __device__ __forceinline__ unsigned BackwardInterior(const LinearWork<T>& work,
       for (int d = 0; d < D; ++d) slopes[p][d] += dy[p] * points.Interpolate(p, samples[p], d);
     }
   }
+  if (work.task.for_coords) {
+    share.VisitStored(work.task.for_coords, [&]<class Stored>(Stored* data) {
 #pragma unroll
-  for (int p = 0; p < kPoints; ++p) {
-    if (!work.task.for_coords || !points.Has(p)) continue;
-    const int64_t at =
-        share.batch * geometry.coords.batch +
-        (share.first_point + share.Distance(work, kShape, p)) * geometry.coords.point;
-#pragma unroll
-    for (int d = 0; d < D; ++d)
-      work.task.for_coords.Set(at + geometry.axes[d].component,
-                               slopes[p][d] * geometry.axes[d].scale);
+      for (int i = 0; i < kPoints * D; ++i) {
+        const Axis<float>& axis = geometry.axes[i % D];
+        if (points.Has(i / D))
+          *share.Coordinate(work, kShape, data, i / D, axis) =
+              static_cast<Stored>(slopes[i / D][i % D] * axis.scale);
+      }
+    });
   }
   return points.inside;
 }

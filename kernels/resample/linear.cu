@@ -21,8 +21,10 @@ void LaunchLinear(const Plan& plan, const Buffers& buffers, cudaStream_t stream)
         if (plan.order == 0) {
           LaunchLinearKernel(LinearForward<T, D, Forward>, Forward::kShape, plan, buffers, stream);
         } else {
-          LaunchLinearKernel(LinearBackward<T, D, Backward>, Backward::kShape, plan, buffers,
-                             stream);
+          const bool exact = plan.summation == Summation::kExact;
+          LaunchLinearKernel(
+              exact ? LinearBackward<T, D, Backward, true> : LinearBackward<T, D, Backward, false>,
+              Backward::kShape, plan, buffers, stream);
         }
       });
     }

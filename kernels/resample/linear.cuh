@@ -32,15 +32,15 @@ __global__ void __launch_bounds__(tuning::kWarps* kWarpSize, Row::kShape.blocks_
   });
 }
 
-template <class T, int D, class Row>
+template <class T, int D, class Row, bool kExact>
 __global__ void __launch_bounds__(tuning::kWarps* kWarpSize, Row::kShape.blocks_per_sm)
     LinearBackward(const __grid_constant__ LinearWork<T> work) {
   constexpr tuning::Shape kShape = Row::kShape;
   Share<T> share(work, kShape);
-  const Adder<T> add(work);
-  if (work.planar) share.present &= ~BackwardInterior<T, D, Row>(work, share, add);
+  const Adder<kExact> adder(work);
+  if (work.planar) share.present &= ~BackwardInterior<T, D, Row>(work, share, adder);
   ForEachGroup(work, share, kShape, [&](const Share<T>& group) {
-    BackwardAnywhere<T, D, Row::kShape.group>(work, group, add);
+    BackwardAnywhere<T, D, Row::kShape.group>(work, group, adder);
   });
 }
 

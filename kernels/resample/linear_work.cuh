@@ -2,6 +2,7 @@
 // warp takes a tile of a few rows, in one or two planes, whose taps usually coincide.
 #pragma once
 
+#include "kernels/core/address.cuh"
 #include "kernels/resample/exact_sums.cuh"
 #include "kernels/resample/locate.h"
 #include "kernels/resample/task.h"
@@ -29,7 +30,8 @@ struct Share {
 
   __device__ __forceinline__ Share(const LinearWork<T>& work, tuning::Shape shape) {
     const Geometry<float>& geometry = work.task.geometry;
-    const auto [band, tile_x] = work.tiles_x.Divide(static_cast<int>(blockIdx.x));
+    // Backwards: the end of the gradient was cleared last and is still in the cache.
+    const auto [band, tile_x] = work.tiles_x.Divide(static_cast<int>(gridDim.x - 1 - blockIdx.x));
     const auto [slab, tile_y] = work.tiles_y.Divide(band);
     const auto [image, tile_z] = work.tiles_z.Divide(slab);
     const auto lane = static_cast<int>(threadIdx.x);
@@ -58,59 +60,81 @@ struct Share {
 
   __device__ bool Has(int p) const { return (present >> p & 1) != 0; }
 
-  template <int N, int D>
-  __device__ __forceinline__ void LoadCoordinates(const LinearWork<T>& work, tuning::Shape shape,
-                                                  float (&coordinates)[N][D]) const {
-    const Geometry<float>& geometry = work.task.geometry;
-    const auto load = [&]<class Stored>(const Stored* data) {
-      const Stored* base = data + batch * geometry.coords.batch;
-#pragma unroll
-      for (int p = 0; p < N; ++p) {
-        // Absent points borrow the first one's coordinates, which spares a branch.
-        const int at = Has(p) ? (first_point + Distance(work, shape, p)) *
-                                    static_cast<int>(geometry.coords.point)
-                              : 0;
-#pragma unroll
-        for (int d = 0; d < D; ++d) {
-          coordinates[p][d] =
-              Widen(__ldg(base + (at + static_cast<int>(geometry.axes[d].component))));
-        }
-      }
-    };
-    if (sizeof(T) == 4 || work.task.coords.wide) {
-      load(static_cast<const float*>(work.task.coords.data));
+  // Calls `visit` with the typed data of the coordinates or their gradient.
+  template <class Visit>
+  __device__ __forceinline__ static void VisitStored(const Companion<T>& tensor, Visit visit) {
+    if (sizeof(T) == 4 || tensor.wide) {
+      visit(static_cast<float*>(tensor.data));
     } else {
-      load(static_cast<const T*>(work.task.coords.data));
+      visit(static_cast<T*>(tensor.data));
     }
   }
 
+  // An absent point borrows the first one's coordinates, which spares a branch.
+  template <class Stored>
+  __device__ __forceinline__ Stored* Coordinate(const LinearWork<T>& work, tuning::Shape shape,
+                                                Stored* data, int p,
+                                                const Axis<float>& axis) const {
+    const Strides& strides = work.task.geometry.coords;
+    const int at =
+        Has(p) ? (first_point + Distance(work, shape, p)) * static_cast<int>(strides.point) : 0;
+    return At(At(data + batch * strides.batch, static_cast<int>(axis.component)), at);
+  }
+
+  template <int N, int D>
+  __device__ __forceinline__ void LoadCoordinates(const LinearWork<T>& work, tuning::Shape shape,
+                                                  float (&coordinates)[N][D]) const {
+    VisitStored(work.task.coords, [&](auto* data) {
+#pragma unroll
+      for (int i = 0; i < N * D; ++i) {
+        coordinates[i / D][i % D] =
+            Widen(__ldg(Coordinate(work, shape, data, i / D, work.task.geometry.axes[i % D])));
+      }
+    });
+  }
+
   __device__ int64_t InX(const Geometry<float>& geometry) const {
-    return batch * geometry.x.batch + first_channel * geometry.x.channel;
+    return batch * geometry.x.batch + static_cast<unsigned>(first_channel * geometry.x.channel);
   }
   __device__ int64_t InY(const Geometry<float>& geometry) const {
-    return batch * geometry.y.batch + first_channel * geometry.y.channel +
-           first_point * geometry.y.point;
+    return batch * geometry.y.batch + static_cast<unsigned>(first_channel * geometry.y.channel +
+                                                            first_point * geometry.y.point);
   }
 };
 
 // Adds terms to the gradient for x.
-template <class T>
+template <bool kExact>
 class Adder {
  public:
-  __device__ explicit Adder(const LinearWork<T>& work)
-      : work_(work), offset_(work.exact.coarse != nullptr ? work.exact.Offset(1) : 0) {}
+  using Sum = std::conditional_t<kExact, double, float>;
 
-  __device__ __forceinline__ void operator()(int64_t plane, int at, float term) const {
-    if (work_.exact.coarse == nullptr) {
-      atomicAdd(work_.task.sums + plane + at, term);
+  template <class T>
+  __device__ explicit Adder(const LinearWork<T>& work) {
+    if constexpr (kExact) {
+      sums = work.exact.coarse;
+      offset_ = work.exact.Offset(1);
     } else {
-      atomicAdd(work_.exact.coarse + plane + at, ExactSums::Quantize(term, offset_));
+      sums = work.task.sums;
     }
   }
 
+  // The compiler would branch around each atomic.
+  __device__ __forceinline__ void Add(bool wanted, Sum* plane, int at, float term) const {
+    if constexpr (kExact) {
+      asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; @p red.global.add.f64 [%1], %2;}" ::"r"(
+                       wanted ? 1 : 0),
+                   "l"(At(plane, at)), "d"(ExactSums::Quantize(term, offset_)));
+    } else {
+      asm volatile("{.reg .pred p; setp.ne.u32 p, %0, 0; @p red.global.add.f32 [%1], %2;}" ::"r"(
+                       wanted ? 1 : 0),
+                   "l"(At(plane, at)), "f"(term));
+    }
+  }
+
+  Sum* sums;
+
  private:
-  const LinearWork<T>& work_;
-  double offset_;
+  double offset_ = 0;
 };
 
 template <class T>

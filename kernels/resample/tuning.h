@@ -18,12 +18,12 @@ inline constexpr int kWarps = 4;
 
 // By the number of axes, from 1.
 inline constexpr auto kForward =
-    std::to_array<Shape>({{4, 1, 2, 4, 8}, {4, 1, 2, 4, 6}, {2, 1, 2, 1, 6}});
+    std::to_array<Shape>({{4, 1, 2, 4, 8}, {4, 1, 1, 4, 8}, {4, 1, 1, 1, 6}});
 inline constexpr auto kBackward =
-    std::to_array<Shape>({{4, 1, 1, 2, 8}, {4, 1, 1, 2, 6}, {2, 2, 1, 1, 4}});
+    std::to_array<Shape>({{4, 1, 1, 2, 8}, {4, 1, 1, 2, 5}, {2, 1, 1, 1, 6}});
 
 // The cells of x that a warp adds up in shared memory.
-inline constexpr int kBoxCells = 1024;
+inline constexpr int kBoxCells = 640;
 
 // With innermost channels, lanes share a point as long as each keeps this many.
 inline constexpr int kChannelsPerLane = 4;

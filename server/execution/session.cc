@@ -41,7 +41,8 @@ TensorView Session::Place(Work& work, size_t index, int gpu) {
   const bool pins = !gaps && extent >= kSmallestPinned && !value.lease.regions.empty();
   std::byte* pinned = pins ? value.lease.first().Pin(gpu) : nullptr;
   // The kernel then does the transfer itself, so upload, arithmetic and download all overlap.
-  if (pinned != nullptr && host.spec.dense() &&
+  // Slices overlap anyway, and the copy engines are faster.
+  if (pinned != nullptr && !work.is_slice && host.spec.dense() &&
       work.AccessesTo(index) == std::vector{Access::kStreamed}) {
     work.traffic.transferred_bytes += extent;
     return {host.spec, pinned + (host.data - value.lease.first().base())};

@@ -8,7 +8,7 @@
 namespace outboard::server {
 namespace {
 
-constexpr int64_t kMostSlices = 24;
+constexpr int64_t kMostSlices = 16;
 constexpr int64_t kSmallestSlice = 4 << 20;
 // A host tensor that is not cut is uploaded for each slice.
 constexpr int64_t kLargestRepeated = 64 << 10;
@@ -71,7 +71,7 @@ Slices::Slices(const Work& work) {
 }
 
 Work Slices::Cut(const Work& work, const std::vector<bool>& batched, int64_t first, int64_t count) {
-  Work slice{.values = work.values, .steps = work.steps};
+  Work slice{.values = work.values, .steps = work.steps, .is_slice = true};
   for (size_t i = 0; i < batched.size(); ++i) {
     if (!batched[i]) continue;
     TensorView& view = slice.values[i].view;

@@ -38,6 +38,7 @@ struct Work {
   std::vector<Value> values = {};
   std::vector<Step> steps = {};
   int timed_runs = 0;  // After the first run.
+  bool is_slice = false;
   Traffic traffic = {};
 
   // One for each use of the value.

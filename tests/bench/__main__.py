@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from bench import kernels
+from bench import cpu, kernels, variations
 from bench.workloads import all_rows
 
 OUTBOARD = sys.executable, "-m", "outboard"
@@ -36,7 +36,13 @@ def soak(options):
 
 
 def main():
-    parts = {"paths": time_paths, "soak": soak, "kernels": kernels.time_kernels}
+    parts = {
+        "paths": time_paths,
+        "soak": soak,
+        "kernels": kernels.time_kernels,
+        "variations": variations.time_variations,
+        "cpu": cpu.time_cpu,
+    }
     parser = argparse.ArgumentParser("./dev bench", description=sys.modules["bench"].__doc__)
     for flag, choices in (
         ("--parts", list(parts)),
@@ -44,12 +50,12 @@ def main():
         ("--peers", ["eager", "compiled"]),
     ):
         parser.add_argument(flag, nargs="*", choices=choices, default=choices)
-    parser.add_argument("--channels-last", action="store_true")
     parser.add_argument("--soak-calls", type=int, default=1_000_000)
     parser.add_argument("--json", type=Path, help="also write the kernels' figures here")
     options = parser.parse_args()
     if not torch.cuda.is_available():
-        sys.exit("./dev bench times CUDA kernels, and this machine has no usable GPU")
+        print("This machine has no usable GPU, so only the CPU back end is timed.")
+        options.parts = ["cpu"]
     sys.stdout.reconfigure(line_buffering=True)
     for part in options.parts:
         parts[part](options)

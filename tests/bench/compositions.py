@@ -51,6 +51,29 @@ def upfirdn2d_by_shifts(x, f, **arguments):
     return x
 
 
+def filtered_lrelu(x, b, fu, fd, up, down, padding, gain, slope, clamp, flip_filter):
+    one = x.new_ones(1, 1)
+    z = upfirdn2d(
+        x + b[:, None, None],
+        one if fu is None else fu,
+        up=up,
+        down=1,
+        padding=padding,
+        flip_filter=flip_filter,
+        gain=up**2,
+    )
+    z = bias_act(z, None, 1, "lrelu", slope, gain, clamp)
+    return upfirdn2d(
+        z,
+        one if fd is None else fd,
+        up=1,
+        down=down,
+        padding=[0] * 4,
+        flip_filter=flip_filter,
+        gain=1,
+    )
+
+
 def grid_sample(x, grid):
     return functional.grid_sample(x, grid, align_corners=False)
 

@@ -1,6 +1,6 @@
 """Kernel times through a real server, beside the memory floor and the peers."""
 
-import copy
+import contextlib
 import json
 
 import torch
@@ -12,58 +12,83 @@ from outboard._local_server import local_server
 
 # Relative L2 error against the float32 composition. Rounding a position moves a few points into
 # the next cell, where the grid's gradient is another.
-ERROR_LIMITS = {"float16": 1e-3, "float32": 1e-4}
+ERROR_LIMITS = {"float16": 1e-3, "bfloat16": 8e-3, "float32": 1e-4}
 GRID_GRADIENT_LIMIT = 3e-2
+# Rounding also moves a few elements of filtered_lrelu's z across 0, where the slope is another.
+FLIPPED_SLOPE_LIMITS = {"float16": 2e-2, "bfloat16": 6e-2, "float32": 2e-3}
 
 
 def check(problem, results):
     """A time counts only if the results are right."""
-    wide = copy.copy(problem)
-    wide.x, wide.dy = problem.x.detach().float().requires_grad_(), problem.dy.float()
-    if problem.second is not None:
-        wide.second = problem.second.detach().float().requires_grad_(problem.second.requires_grad)
+    op, dtype = problem.row["op"], problem.row["dtype"]
+    limits = [ERROR_LIMITS[dtype]] * 3
+    images = None
+    if op == "grid_sample":
+        limits[2] = GRID_GRADIENT_LIMIT
+    elif op == "filtered_lrelu":  # Its composition takes too much memory for the whole batch.
+        images, limits = 1, [limits[0], FLIPPED_SLOPE_LIMITS[dtype]]
+        y, dx, db = results
+        assert (db - dx.double().sum([0, 2, 3])).norm() < 2 * limits[0] * db.double().norm()
+        results = y[:1], dx[:1]
+    wide = problem.converted(torch.float32, images)
     with torch.backends.cudnn.flags(enabled=False):
-        y = wide.forward(wide.composed)
-        expected = y, *wide.backward(y)
-    for index, (got, truth) in enumerate(zip(results, expected, strict=True)):
+        expected = wide.results(wide.composed)
+    for index, (got, truth, limit) in enumerate(zip(results, expected, limits, strict=False)):
         error = ((got - truth).norm() / truth.norm()).item()
-        of_grid = index == 2 and problem.row["op"] == "grid_sample"
-        limit = GRID_GRADIENT_LIMIT if of_grid else ERROR_LIMITS[problem.row["dtype"]]
         assert error < limit, f"result {index} of {problem.row} is off by {error}"
 
 
-def measure(row, copy_rate, options):
-    problem = Problem(row, options.channels_last)
+@contextlib.contextmanager
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def time_served(problem):
     y, forward = timing.on_server(lambda: problem.forward(problem.served))
     gradients, backward = timing.on_server(lambda: problem.backward(y))
-    check(problem, (y, *gradients))
-    row["outboard"] = forward, backward
+    return (y, *gradients), (forward, backward)
+
+
+def measure(row, copy_rate, eager):
+    problem = Problem(row)
+    results, row["outboard"] = time_served(problem)
+    check(problem, results)
+    if row["op"] == "grid_sample":
+        with deterministic():
+            results, row["deterministic"] = time_served(problem)
+        check(problem, results)
     row["floor"] = [size / copy_rate for size in problem.fewest_bytes()]
     recorded = "h200_us" if "H200" in torch.cuda.get_device_name() else "h100_us"
     if recorded in row:
         row["plugin"] = row[recorded]
-    if "eager" in options.peers:
+    if eager and row["op"] != "filtered_lrelu":
         row["eager"] = peers.time_passes(problem, problem.composed)
 
 
 def time_kernels(options):
-    rows = all_rows()
-    rows = [row for row in rows if row["workload"] in options.workloads]
+    rows = [row for row in all_rows() if row["workload"] in options.workloads]
     copy_rate = timing.copy_rate()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print(f"Floors are at the measured copy rate, {copy_rate / 1e3:.0f} GB/s.")
-    print("The plugin's times were recorded on an H100 (or H200), with contiguous tensors.")
+    print("The plugin's times were recorded on an H100 (or H200).")
     with local_server("--device=cuda:0") as server:
         connection = outboard.connect(server.address)
         for row in rows:
-            measure(row, copy_rate, options)
+            measure(row, copy_rate, "eager" in options.peers)
         connection.close()
         footprint.report(server)
     torch.cuda.empty_cache()
-    composed = [row for row in rows if row["op"] != "grid_sample"]
+    composed = [
+        row
+        for row in rows
+        if row["op"] in ("bias_act", "upfirdn2d") and row["workload"].startswith("stylegan2")
+    ]
     if "compiled" in options.peers and composed:
-        times = peers.time_compiled(composed, options.channels_last)
-        for row, time in zip(composed, times, strict=True):
+        for row, time in zip(composed, peers.time_compiled(composed), strict=True):
             row["compiled"] = time
     report.print_tables(rows)
     if options.json:

@@ -22,12 +22,12 @@ def time_passes(problem, function):
     )
 
 
-def _time_compiled(rows, channels_last, all_compiled, turn):
+def _time_compiled(rows, all_compiled, turn):
     torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1024
     torch._functorch.config.donated_buffer = False  # Backward runs repeatedly.
     try:
         for row in rows:
-            problem = Problem(row, channels_last)
+            problem = Problem(row)
             y = problem.forward(compositions.compiled(problem.composed))
             problem.backward(y)
             del problem, y
@@ -37,13 +37,13 @@ def _time_compiled(rows, channels_last, all_compiled, turn):
         raise
     all_compiled.wait(TIMEOUT_SECONDS)
     with turn:
-        problems = (Problem(row, channels_last) for row in rows)
+        problems = (Problem(row) for row in rows)
         times = [time_passes(p, compositions.compiled(p.composed)) for p in problems]
         torch.cuda.empty_cache()
         return times
 
 
-def time_compiled(rows, channels_last):
+def time_compiled(rows):
     by_memory = torch.cuda.mem_get_info()[0] // GPU_BYTES_PER_WORKER
     workers = max(1, min(MOST_WORKERS, len(os.sched_getaffinity(0)), by_memory, len(rows)))
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
@@ -52,6 +52,6 @@ def time_compiled(rows, channels_last):
         context.Manager() as manager,
         concurrent.futures.ProcessPoolExecutor(workers, context) as pool,
     ):
-        shared = channels_last, manager.Barrier(workers), manager.Lock()
+        shared = manager.Barrier(workers), manager.Lock()
         jobs = [pool.submit(_time_compiled, rows[i::workers], *shared) for i in range(workers)]
         return [jobs[i % workers].result()[i // workers] for i in range(len(rows))]

@@ -3,13 +3,14 @@
 import itertools
 import statistics
 
-COLUMNS = ("outboard", "floor", "plugin", "eager", "compiled")
+COLUMNS = ("outboard", "floor", "plugin", "eager", "compiled", "deterministic")
 
 
-def _describe(row):
+def describe(row):
     details = {
         "bias_act": lambda: f"{row['act']}{' +b' if row['b'] else ''}",
         "upfirdn2d": lambda: f"f{row['f']} up {row['up']} down {row['down']}",
+        "filtered_lrelu": lambda: f"up {row['up']} fd {row['fd']}",
         "grid_sample": lambda: "",
     }[row["op"]]()
     return f"{row['dtype']} {row['shape']} {details}".replace(", ", ",")
@@ -28,7 +29,7 @@ def _print_group(title, rows):
     for row in rows:
         calls = f"{row['forward_calls']}/{row['backward_calls']}"
         cells = (f"{row[c][0]:>8.1f} /{row[c][1]:>7.1f}" for c in columns)
-        print(f"{_describe(row):<58}{calls:>7}", *cells)
+        print(f"{describe(row):<58}{calls:>7}", *cells)
     totals = [_total(rows, column) for column in columns]
     print(f"{'Total by calls, ms':<65}", *(f"{total / 1e3:>17.2f}" for total in totals))
     print(f"{'Times as long as Outboard':<65}", *(f"{t / totals[0]:>17.2f}" for t in totals))
@@ -37,6 +38,14 @@ def _print_group(title, rows):
         ratios = [row[peer][index] / row["outboard"][index] for row in rows]
         mean = statistics.geometric_mean(ratios)
         print(f"Speed over {peer}, {direction}: geometric mean {mean:.2f}, least {min(ratios):.2f}")
+    if "compiled" in columns:
+        ratios = [
+            sum(row["outboard"]) / sum(row["compiled"]) for row in rows if row["bytes"] > 16e6
+        ]
+        print(f"Time over torch.compile's, calls over 16 MB: at most {max(ratios):.2f}")
+    if "deterministic" in columns:
+        ratios = [row["deterministic"][1] / row["outboard"][1] for row in rows]
+        print(f"Deterministic backward over the default: at most {max(ratios):.2f}")
 
 
 def print_tables(rows):

@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 
-from outboard import _protocol
+from outboard import _protocol, _transport
 from outboard._autograd import _Shortcut
 from outboard._link import Link
 
@@ -39,17 +39,25 @@ def on_server(function):
     """Has the server time, in the same way, each call that `function` makes."""
     times = []
 
-    def measure(link, prepared, stream, tensors):
+    def measure(link, prepared, tensors, place_of):
         call = _protocol.call_message(prepared.signature, link.token())
         for message, view in zip([*call.inputs, *call.outputs], tensors, strict=False):
-            place = link._sharing(view.gpu).share(view.address, view.spec.extent)
-            message.slice.region, message.slice.offset = place
-        torch.cuda.synchronize()
+            message.slice.region, message.slice.offset = place_of(view)
         seconds = link.channel.unary("Measure", timeout=60, call=call, repeats=REPEATS).seconds
         times.append(statistics.median(seconds) * 1e6)
 
+    def on_gpu(link, prepared, stream, tensors):
+        torch.cuda.synchronize()
+        measure(
+            link, prepared, tensors, lambda v: link._sharing(v.gpu).share(v.address, v.spec.extent)
+        )
+
+    def on_host(link, prepared, inputs, outputs):
+        with _transport.staged(link.attachment, inputs, outputs) as places:
+            measure(link, prepared, inputs + outputs, lambda _: next(places))
+
     with (
-        mock.patch.object(Link, "run_on_gpu", measure),
+        mock.patch.multiple(Link, run_on_gpu=on_gpu, run_on_host=on_host),
         mock.patch.object(_Shortcut, "run", _Shortcut._run_in_full),
     ):
         return function(), sum(times)

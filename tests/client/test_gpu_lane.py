@@ -83,8 +83,8 @@ def test_graph_capture_works_embedded_and_is_refused_served(gpu_server):
     assert gradient.tolist() == [3200] * 3
 
 
-def test_large_host_tensors_are_streamed_without_gpu_memory(gpu_server):
-    x = outboard.shared_empty((16, 1 << 20))
+def test_large_host_tensors_without_a_batch_are_streamed_without_gpu_memory(gpu_server):
+    x = outboard.shared_empty((1, 16 << 20))
     x[:] = 1
     transferred = growth(gpu_server, "outboard_copied_bytes_total", reason="host_gpu")
     assert eventually(lambda: gpu_server.metric("outboard_gpu_memory_bytes") == 0)

@@ -114,7 +114,7 @@ class OutboardOperator(torch.autograd.Function):
 
 
 # Function.apply spends microseconds on what only torch.func needs.
-_record: Any = super(torch.autograd.Function, OutboardOperator).apply  # type: ignore[misc]
+_record: Any = super(torch.autograd.Function, OutboardOperator).apply
 
 
 def _as_tensor(name: str, value: Any, data: Any) -> torch.Tensor:

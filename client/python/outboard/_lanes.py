@@ -31,8 +31,9 @@ class _HostLane:
 class Lanes:
     """Thread-safe. `handle` is the native library's link."""
 
-    def __init__(self, attachment: Attachment) -> None:
+    def __init__(self, attachment: Attachment, server_under_mps: bool) -> None:
         self._attachment = attachment
+        self._server_under_mps = server_under_mps
         self._conversations: weakref.WeakSet[Conversation] = weakref.WeakSet()
         self._idle_host_lanes: list[_HostLane] = []
         self._used_natively: list[Conversation] = []
@@ -81,7 +82,9 @@ class Lanes:
                 self._used_natively.append(conversation)
                 socket = conversation.socket.fileno()
                 _native.finished(
-                    native.outboard_link_add_gpu_lane(self.handle, gpu, socket, ring_file)
+                    native.outboard_link_add_gpu_lane(
+                        self.handle, gpu, socket, ring_file, self._server_under_mps
+                    )
                 )
 
     @contextlib.contextmanager

@@ -64,7 +64,10 @@ class Link(Engine):
             with contextlib.suppress(FileNotFoundError):
                 self.attachment = Attachment(address, path)
                 parts.append(self.attachment)
-                self._token, self._lanes = self.attachment.token, Lanes(self.attachment)
+                self._token, self._lanes = (
+                    self.attachment.token,
+                    Lanes(self.attachment, self.info.mps),
+                )
                 parts.append(self._lanes)
 
     @property

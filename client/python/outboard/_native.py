@@ -30,7 +30,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
     "link_new": (c_int, c_int, c_int, c_void_p),
     "link_call": (c_void_p, c_void_p, c_uint64, c_char_p, c_uint32),
     "link_wants_lane": (c_int, c_void_p, c_int, c_void_p, c_void_p),
-    "link_add_gpu_lane": (c_int, c_void_p, c_int, c_int, c_int),
+    "link_add_gpu_lane": (c_int, c_void_p, c_int, c_int, c_int, c_bool),
     "link_locate": (c_int, c_void_p, c_uint64, c_uint64, c_void_p),
     "link_remember": (None, c_void_p, c_uint64, c_uint64, c_uint64),
     "link_sweep": (c_int, c_void_p),
