@@ -23,7 +23,11 @@ sources 'cc|h|cu|cuh' | xargs clang-format-19 --dry-run --Werror
 # part of the CUDA 13 compiler and that nothing here needs.
 mkdir -p build/lint
 touch build/lint/{texture_fetch_functions,curand_mtgp32_kernel}.h
+# Kernels index their tiles in 32 bits on purpose. The check for const sees neither what `asm`
+# writes, nor what only a template's other branch does.
+cuda_checks=-bugprone-implicit-widening-of-multiplication-result,-misc-const-correctness
 tidy_cuda=(-x cuda -std=c++20 -I. -idirafter build/lint --cuda-host-only -nocudalib
   --cuda-path="$(dirname "$(dirname "$(realpath "$CUDACXX")")")" -Wno-unknown-cuda-version)
-sources cu | xargs -P "$(nproc)" -I FILE clang-tidy-19 --quiet FILE -- "${tidy_cuda[@]}"
+sources cu | xargs -P "$(nproc)" -I FILE \
+  clang-tidy-19 --quiet --checks="$cuda_checks" FILE -- "${tidy_cuda[@]}"
 sources cc | xargs -P "$(nproc)" -n 1 clang-tidy-19 --quiet -p build

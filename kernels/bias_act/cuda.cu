@@ -1,4 +1,4 @@
-// Both kernels move aligned 16-byte packs and keep the bias in registers. Sums are added in a
+// All kernels move aligned 16-byte packs and keep the bias in registers. Sums are added in a
 // fixed order, without atomics, so they have the same bits on every run.
 
 #include "kernels/bias_act/formula.h"
@@ -24,9 +24,10 @@ struct Work {
   int64_t partials_per_channel;
   int64_t elements, steps, steps_per_block;
   bool aligned;  // Whether every tensor starts on a pack boundary.
+  bool channel_is_minor;
   int block_width;
   Divisor<int64_t> channels, inner, packs_per_row;
-  Divisor<int> minor_blocks;  // Splits by rows, column tiles by columns.
+  Divisor<int> minor_blocks;  // Splits or channels by rows, column tiles by columns.
 
   __device__ void Deliver(int64_t channel, int64_t index, Compute<T> sum) const {
     if (partials_per_channel == 1) {
@@ -101,13 +102,38 @@ __device__ int ClampToPack(int64_t position, int size) {
   return static_cast<int>(std::clamp<int64_t>(position, 0, size));
 }
 
+// With nothing to sum, whole packs go in the order of memory, which the DRAM serves fastest.
+template <class T, Formula F>
+__global__ void __launch_bounds__(kThreads) InOrder(const __grid_constant__ Work<T> work) {
+  constexpr int kSize = Pack<T>::kSize;
+  constexpr int kInFlight = tuning::kPacksInFlightInOrder;
+  Piece<T, F, true> pieces[kInFlight];
+  Compute<T> biases[kInFlight][1] = {};
+  Compute<T> unused[] = {0};
+#pragma unroll
+  for (int i = 0; i < kInFlight; ++i) {
+    const int64_t pack = (int64_t{blockIdx.x} * kInFlight + i) * kThreads + threadIdx.x;
+    if (pack * kSize >= work.elements) continue;
+    pieces[i].begin = pack * kSize;
+    pieces[i].last = kSize;
+    pieces[i].Load(work);
+    const int64_t row = work.packs_per_row.Divide(pack).quotient;
+    biases[i][0] = work.task.bias[work.channels.Divide(row).remainder];
+  }
+#pragma unroll
+  for (int i = 0; i < kInFlight; ++i) pieces[i].Finish(work, biases[i], unused, unused);
+}
+
 // A block takes a range of the packs of one channel.
 template <class T, Formula F, bool kWhole>
 __global__ void __launch_bounds__(kThreads) ByRows(const __grid_constant__ Work<T> work) {
   using A = Compute<T>;
   constexpr int kSize = Pack<T>::kSize;
   constexpr int kInFlight = PacksInFlight(F);
-  const auto [channel, split] = work.minor_blocks.Divide(static_cast<int>(blockIdx.x));
+  // Neighbouring blocks take neighbouring memory: within a long row, or else the next channel's.
+  const auto [major, minor] = work.minor_blocks.Divide(static_cast<int>(blockIdx.x));
+  const int channel = work.channel_is_minor ? minor : major;
+  const int split = work.channel_is_minor ? major : minor;
   const A bias[] = {work.task.bias ? work.task.bias[channel] : 0};
   const A tangent[] = {work.task.tangent ? work.task.tangent[channel] : 0};
   A sum[] = {0};
@@ -212,6 +238,8 @@ void LaunchElementwise(const Plan& plan, const Task<T>& task, Compute<T>* partia
                                    : CeilDiv(partition.packs_per_row, partition.block_width);
   const unsigned blocks =
       ExactBlocks(minor_blocks * (partition.by_rows ? plan.channels : partition.splits));
+  const bool channel_is_minor =
+      partition.by_rows && partition.packs_per_row <= partition.steps_per_block;
   const Work<T> work{
       .task = task,
       .partials = partials,
@@ -222,16 +250,25 @@ void LaunchElementwise(const Plan& plan, const Task<T>& task, Compute<T>* partia
       .aligned = IsAligned(task.result) &&
                  std::all_of(task.streams, task.streams + StreamCount(F),
                              [](const T* address) { return IsAligned(address); }),
+      .channel_is_minor = channel_is_minor,
       .block_width = partition.block_width,
       .channels = Divisor(plan.channels),
       .inner = Divisor(plan.inner),
       .packs_per_row = Divisor(partition.packs_per_row),
-      .minor_blocks = Divisor(static_cast<int>(minor_blocks)),
+      .minor_blocks = Divisor(static_cast<int>(channel_is_minor ? plan.channels : minor_blocks)),
   };
   // Only the formulas that run at the memory's speed gain from a kernel without ragged ends.
   constexpr bool kSpecialize = PacksInFlight(F) > 1;
   if (partition.by_rows) {
     const bool whole = work.aligned && plan.inner % Pack<T>::kSize == 0;
+    if constexpr (F == Formula::kPiecewiseValue) {
+      if (whole && task.bias) {
+        const int per_block = kThreads * tuning::kPacksInFlightInOrder * Pack<T>::kSize;
+        const unsigned in_order = ExactBlocks(CeilDiv(plan.elements, per_block));
+        Launch(InOrder<T, F>, {in_order, kThreads}, stream, work);
+        return;
+      }
+    }
     Launch(whole ? ByRows<T, F, kSpecialize> : ByRows<T, F, false>, {blocks, kThreads}, stream,
            work);
   } else {

@@ -8,6 +8,7 @@ namespace outboard::bias_act::tuning {
 inline constexpr int kThreads = 256;
 // 16-byte loads that a thread issues per tensor before it uses the first.
 inline constexpr int kPacksInFlight = 4;
+inline constexpr int kPacksInFlightInOrder = 2;
 
 // Rows of this many packs lose little to their ragged ends.
 inline constexpr int64_t kLongRowPacks = 128;

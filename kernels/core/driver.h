@@ -13,9 +13,11 @@ void* FindDriverFunction(const char* name);
 
 // cuda.h renames a function to its current version, which the second macro lets happen.
 #define OUTBOARD_QUOTE(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): a declared name cannot have them.
 #define OUTBOARD_DRIVER_FUNCTION(name) \
   decltype(&::name) name =             \
       reinterpret_cast<decltype(&::name)>(FindDriverFunction(OUTBOARD_QUOTE(name)))
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct DriverFunctions {
   OUTBOARD_DRIVER_FUNCTION(cuCtxGetCurrent);

@@ -37,7 +37,7 @@ __device__ __forceinline__ Typed<T> AsTyped(Pair pair) {
 }
 
 template <class Two>
-__device__ __forceinline__ Pair AsPair(Two values) {
+__device__ __forceinline__ Pair AsPair(const Two& values) {
   return reinterpret_cast<const Pair&>(values);
 }
 

@@ -24,7 +24,9 @@ struct ExactSums {
   __device__ void Note(double magnitude) const {
     const auto bits = static_cast<unsigned long long>(__double_as_longlong(magnitude));
     // A stale read only costs a needless atomic.
-    if (bits > __ldcg(largest)) atomicMax(largest, bits);
+    unsigned long long seen = 0;
+    asm volatile("ld.global.cg.u64 %0, [%1];" : "=l"(seen) : "l"(largest));
+    if (bits > seen) atomicMax(largest, bits);
   }
 
   // Adding and subtracting this rounds to the coarse grid for level 1, and to the fine one for 2.

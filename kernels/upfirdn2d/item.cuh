@@ -35,7 +35,7 @@ struct alignas(kPackBytes) SharedFilter {
         const float vertical = __shfl_sync(kWholeWarp, own, index % V.taps * V.taps);
         const bool fits = fabsf(top) < 1024 * fabsf(corner) &&
                           double{own} * double{corner} == double{top} * double{left};
-        const bool factored = __all_sync(kWholeWarp, fits) != 0;
+        const bool factored = __all_sync(kWholeWarp, static_cast<int>(fits)) != 0;
         if (factored) value = lane < V.taps ? top / corner : vertical * filter.gain;
         if (lane == 0) separable = factored;
       }

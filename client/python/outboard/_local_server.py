@@ -1,7 +1,11 @@
 """A private server process, for as long as a block of code runs."""
 
 import contextlib
+import os
+import signal
+import socket
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -69,6 +73,9 @@ def local_server(
         try:
             info = _await_start(process, address, log)
             yield LocalServer(process, list(info.addresses), info.metrics_address, log, info)
+            if launcher:  # It ends with the server, and only then gives its report.
+                os.kill(_listener(address), signal.SIGTERM)
+                process.wait(_STOP_SECONDS)
         finally:
             process.terminate()
             try:
@@ -76,6 +83,13 @@ def local_server(
             except subprocess.TimeoutExpired:
                 process.kill()
                 process.wait()
+
+
+def _listener(address: str) -> int:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.connect(address.removeprefix("unix:"))
+        credentials = probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+    return int.from_bytes(credentials[:4], sys.byteorder)
 
 
 def _await_start(process: "subprocess.Popen[bytes]", address: str, log: Path) -> Any:
