@@ -7,7 +7,7 @@ from unittest import mock
 import torch
 
 from outboard import _protocol, _transport
-from outboard._autograd import _Shortcut
+from outboard._pytorch.eager import _Shortcut
 from outboard._link import Link
 
 REPEATS = 7

@@ -13,7 +13,8 @@ import torch
 
 import outboard
 import outboard.torch as ops
-from outboard import _autograd, _engine
+from outboard import _engine
+from outboard._pytorch import eager
 from outboard._built_files import built_file
 from outboard._local_server import local_server
 from support import eventually, growth, running_python
@@ -34,7 +35,7 @@ def test_calls_take_the_lane_beyond_the_rings_length(server, device):
 
 
 def test_caches_are_bounded_when_shapes_keep_changing(server, device, monkeypatch):
-    for module in _engine, _autograd:
+    for module in _engine, eager:
         monkeypatch.setattr(module, "CALLS_KEPT", 20)
     x = torch.arange(400.0, device=device)
     results = [ops.bias_act(x[:size], gain=2) for size in range(400)]

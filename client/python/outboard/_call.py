@@ -9,6 +9,14 @@ class Call(NamedTuple):
     attributes: Mapping[str, Any]  # None stands for the default.
     inputs: Mapping[str, Any]  # Results are of the first one's kind, and on its device.
     outputs: tuple[str, ...] = ("y",)
+    # In a derivative: for each output, the input of the original call that it is the gradient for.
+    gradient_for: tuple[str, ...] = ()
+
+
+def frozen(value: Any) -> Any:
+    """An attribute as plain, immutable data. A tensor would otherwise be known by identity."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple([frozen(item) for item in value]) if isinstance(value, list | tuple) else value
 
 
 def present(**inputs: Any) -> dict[str, Any]:

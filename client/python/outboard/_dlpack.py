@@ -37,7 +37,7 @@ def is_on_gpu(array: Any) -> bool:
 
 
 def view_of(name: str, array: Any) -> View:
-    device_type, device_id = array.__dlpack_device__()
+    device_type, _ = array.__dlpack_device__()
     on_gpu = device_type in _CUDA_DEVICES
     if not on_gpu and device_type not in _HOST_DEVICES:
         raise invalid(name, f"is on DLPack device {device_type}; move it to the CPU or to CUDA")
@@ -45,10 +45,15 @@ def view_of(name: str, array: Any) -> View:
         capsule = array.__dlpack__(stream=_LEGACY_STREAM) if on_gpu else array.__dlpack__()
     except BufferError as error:
         raise invalid(name, f"cannot be exported ({error}); pass a plain copy") from None
+    return view_of_capsule(name, capsule)
+
+
+def view_of_capsule(name: str, capsule: object) -> View:
     tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     dtype = checked_dtype(name, f"{_TYPE_NAMES.get(tensor.code, 'a type of ')}{tensor.bits}")
     spec = Spec.contiguous(dtype, tuple(tensor.shape[: tensor.ndim]))
     if tensor.strides:
         spec = spec._replace(strides=tuple(tensor.strides[: tensor.ndim]))
     address = (tensor.data or 0) + tensor.byte_offset
-    return View(spec, address, capsule, device_id if on_gpu else None)
+    gpu = tensor.device_id if tensor.device_type in _CUDA_DEVICES else None
+    return View(spec, address, capsule, gpu)

@@ -17,7 +17,7 @@ _FEWEST_SEPARABLE_TAPS = 8
 
 def _integers(name: str, value: Any, counts: tuple[int, ...], expected: str) -> list[int]:
     try:
-        many = isinstance(value, list | tuple) or (not isinstance(value, int) and np.ndim(value))
+        many = isinstance(value, list | tuple) or getattr(value, "ndim", 0)
         items = [operator.index(item) for item in (value if many else [value])]
     except (TypeError, ValueError):
         items = []
@@ -26,22 +26,30 @@ def _integers(name: str, value: Any, counts: tuple[int, ...], expected: str) -> 
     return items
 
 
+def shape_of(name: str, value: Any) -> tuple[int, ...]:
+    """Also of a framework's symbolic tensors."""
+    array = value if hasattr(value, "shape") else _arrays.as_array(name, value, None)
+    return tuple(getattr(array, "shape", ()))
+
+
 def factors(name: str, value: Ints) -> tuple[int, int]:
     items = _integers(name, value, (1, 2), "one integer factor, or [x, y]")
     return items[0], items[-1]
+
+
+def pads_of(padding: Ints) -> list[int]:
+    expected = "one integer, [x, y] or [x_before, x_after, y_before, y_after]"
+    pads = _integers("padding", padding, (1, 2, 4), expected)
+    return pads if len(pads) == 4 else [pads[0], pads[0], pads[-1], pads[-1]]
 
 
 def padded(
     f: Any, padding: Ints, factor: tuple[int, int], rule: Callable[[int, int], tuple[int, int]]
 ) -> list[int]:
     """`padding` plus what `rule(taps, factor)` adds before and after each axis."""
-    expected = "one integer, [x, y] or [x_before, x_after, y_before, y_after]"
-    pads = _integers("padding", padding, (1, 2, 4), expected)
-    if len(pads) < 4:
-        pads = [pads[0], pads[0], pads[-1], pads[-1]]
-    shape = np.shape(_arrays.as_array("f", f, None)) or (1,)
+    shape = shape_of("f", f) or (1,)
     added = (*rule(shape[-1], factor[0]), *rule(shape[0], factor[1]))
-    return [pad + extra for pad, extra in zip(pads, added, strict=True)]
+    return [pad + extra for pad, extra in zip(pads_of(padding), added, strict=True)]
 
 
 def upsampling_pads(taps: int, factor: int) -> tuple[int, int]:

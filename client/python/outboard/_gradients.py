@@ -4,13 +4,15 @@ A rule's `backward` makes further calls. Those have rules too, which is where se
 come from.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from outboard._call import Apply, Call, present
 from outboard._errors import error_for
 
 Tensors = dict[str, Any]
+
+INTEGER_TENSORS = frozenset({"signs"})
 
 
 class Step(NamedTuple):
@@ -30,7 +32,8 @@ class Step(NamedTuple):
         wanted = {name: output for name, output in gradients.items() if name in self.needed}
         if not wanted:
             return {}
-        call = Call(operator, {**self.attributes, **attributes}, inputs, tuple(wanted.values()))
+        attributes = {**self.attributes, **attributes}
+        call = Call(operator, attributes, inputs, tuple(wanted.values()), tuple(wanted))
         return dict(zip(wanted, self.apply(call, None), strict=True))
 
 
@@ -117,7 +120,7 @@ def _resample(step: Step) -> Tensors:
 
 def _resample_grad(step: Step) -> Tensors:
     vx, vcoords = step.cotangents.get("dx"), step.cotangents.get("dcoords")
-    if "coords" not in step.needed:
+    if "coords" not in step.needed and vcoords is None:
         # With constant coordinates the operator is linear in x, to any order.
         inputs = {"x": vx, "coords": step.saved["coords"]}
         return step.call("resample", inputs, {"dy": "y"}, cval=0)
@@ -128,6 +131,18 @@ def _resample_grad(step: Step) -> Tensors:
 def _no_third_order(step: Step) -> Tensors:
     message = "this operator is differentiable twice; a third derivative was asked for"
     raise error_for("UNIMPLEMENTED", message)
+
+
+def with_residuals(call: Call) -> Call:
+    """The call to make when its gradients will be wanted."""
+    missing = [name for name in RULES[call.operator].residuals if name not in call.outputs]
+    return call._replace(outputs=(*call.outputs, *missing))
+
+
+def to_save(call: Call, outputs: Sequence[Any]) -> Tensors:
+    tensors = {**call.inputs, **dict(zip(call.outputs, outputs, strict=True))}
+    names = RULES[call.operator].saves(call.attributes)
+    return {name: tensors[name] for name in names if name in tensors}
 
 
 RULES = {

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-import numpy as np
-
 from outboard import _filters
 from outboard._call import Apply, Call
 from outboard._errors import invalid
@@ -15,13 +13,17 @@ Array = TypeVar("Array")
 Boundary = str | Sequence[str | Sequence[str]]
 
 
+def _is_pair(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 2
+
+
 def _boundary_modes(boundary: Boundary, x: Any) -> Boundary:
     """Flattens (lower, upper) pairs for the protocol."""
     if not isinstance(boundary, list | tuple) or all(isinstance(mode, str) for mode in boundary):
         return boundary
     pairs = [(side, side) if isinstance(side, str) else side for side in boundary]
-    axes = len(np.shape(x)) - 2
-    if len(pairs) != axes or any(np.shape(pair) != (2,) for pair in pairs):
+    axes = len(_filters.shape_of("x", x)) - 2
+    if len(pairs) != axes or not all(map(_is_pair, pairs)):
         remedy = f"give a mode or a (lower, upper) pair for each of x's {axes} spatial axes"
         raise invalid("boundary", f"is {boundary!r}; {remedy}")
     return [mode for pair in pairs for mode in pair]
@@ -128,7 +130,8 @@ class Operators:
         """Makes x[N, C, H, W] `up` times as large, keeping the signal's magnitude."""
         factor = _filters.factors("up", up)
         pads = _filters.padded(f, padding, factor, _filters.upsampling_pads)
-        if np.ndim(gain) == 0 and hasattr(gain, "__float__"):  # Else the server says what is wrong.
+        # Else the server says what is wrong.
+        if isinstance(gain, int | float) or getattr(gain, "ndim", None) == 0:
             gain = float(gain) * factor[0] * factor[1]
         return self.upfirdn2d(x, f, factor, 1, pads, flip_filter, gain, out=out)
 

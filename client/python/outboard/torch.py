@@ -4,10 +4,10 @@ from typing import Any as _Any
 
 import torch as _torch
 
-from outboard import _autograd, _filters
+from outboard import _filters, _pytorch
 from outboard._operators import Operators as _Operators
 
-_operators = _Operators(_autograd.apply)
+_operators = _Operators(_pytorch.apply)
 bias_act = _operators.bias_act
 upfirdn2d = _operators.upfirdn2d
 filter2d = _operators.filter2d

@@ -1,4 +1,4 @@
-"""Puts calls into PyTorch's autograd graph. Knows no operator by name.
+"""Puts eager calls into PyTorch's autograd graph.
 
 A training step makes hundreds of small calls, so a call that has been seen before takes a
 shortcut: one dictionary look-up, its outputs' allocation, and one call of the native library.
@@ -6,7 +6,6 @@ shortcut: one dictionary look-up, its outputs' allocation, and one call of the n
 
 from typing import Any
 
-import numpy as np
 import torch
 
 from outboard import _arrays, _connection, _execute, _native
@@ -14,8 +13,7 @@ from outboard._call import Call
 from outboard._engine import CALLS_KEPT, Prepared
 from outboard._errors import invalid
 from outboard._gradients import RULES, Step
-
-Tensors = tuple[torch.Tensor, ...]
+from outboard._pytorch.shared import Tensors, normalized
 
 _empty_like, _empty_strided, _address_of = (
     torch.empty_like,
@@ -117,36 +115,19 @@ class OutboardOperator(torch.autograd.Function):
 _record: Any = super(torch.autograd.Function, OutboardOperator).apply
 
 
-def _as_tensor(name: str, value: Any, data: Any) -> torch.Tensor:
-    value = _arrays.as_array(name, value, data)
-    if isinstance(value, np.ndarray):
-        return torch.tensor(value.copy(), device=data.device if torch.is_tensor(data) else "cpu")
-    if not isinstance(value, torch.Tensor):
-        raise invalid(name, f"is a {type(value).__name__}; pass a torch.Tensor")
-    _arrays.view_of(name, value.detach())  # Refuses what has no plain memory.
-    return value
-
-
 def _key(call: Call) -> tuple[Any, ...]:
-    operator, attributes, inputs, outputs = call
+    operator, attributes, inputs, outputs, _ = call
     key = [operator, outputs, *attributes.values()]
     for name, t in inputs.items():
         key += name, t.shape, t.stride(), t.dtype, t.device, t.is_neg()
     return tuple(key)
 
 
-def _frozen(value: Any) -> Any:
-    """An attribute as plain, immutable data. A tensor would otherwise be known by identity."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
-
-
 def _normalized(call: Call) -> Call:
-    data = next(iter(call.inputs.values()))
-    return call._replace(
-        attributes={name: _frozen(value) for name, value in call.attributes.items()},
-        inputs={name: _as_tensor(name, value, data) for name, value in call.inputs.items()},
-    )
+    call = normalized(call)
+    for name, tensor in call.inputs.items():
+        _arrays.view_of(name, tensor.detach())  # Refuses what has no plain memory.
+    return call
 
 
 def _new_shortcut(call: Call) -> _Shortcut:
@@ -170,8 +151,6 @@ def _apply_into(call: Call, out: Any) -> Tensors:
 
 
 def apply(call: Call, out: Any = None) -> Tensors:
-    if "deterministic" in call.attributes and torch.are_deterministic_algorithms_enabled():
-        call = call._replace(attributes={**call.attributes, "deterministic": True})
     if out is not None:
         return _apply_into(_normalized(call), out)
     try:

@@ -1,0 +1,102 @@
+"""Makes calls JAX functions that run on XLA's buffers and stream. Knows no operator by name."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.experimental.buffer_callback import buffer_callback
+
+from outboard import _arrays, _dlpack
+from outboard._call import Call, frozen
+from outboard._errors import invalid
+from outboard._gradients import RULES, Step, to_save, with_residuals
+from outboard._row_major import RowMajorCall
+from outboard._view import Spec, checked_dtype
+
+
+class _Static(NamedTuple):
+    """All of a call but its arrays."""
+
+    operator: str
+    attributes: tuple[tuple[str, Any], ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    def call(self, arrays: Any) -> Call:
+        inputs = dict(zip(self.inputs, arrays, strict=True))
+        return Call(self.operator, dict(self.attributes), inputs, self.outputs)
+
+
+@jax.tree_util.register_static
+class _Known(NamedTuple):
+    shapes: tuple[tuple[int, ...], ...]
+    needed: frozenset[str]
+
+
+def _on_buffers(static: _Static, context: Any, results: Any, *buffers: Any) -> None:
+    inputs = [_dlpack.view_of_capsule("x", buffer.__dlpack__()) for buffer in buffers]
+    *outputs, workspace = (_dlpack.view_of_capsule("out", r.__dlpack__()) for r in results)
+    gpu = workspace.gpu
+    planned = RowMajorCall(static.call(inputs), [view.spec for view in inputs], gpu)
+    planned.run(inputs, outputs, workspace, 0 if gpu is None else context.stream)
+
+
+def _plan(static: _Static, arrays: Any) -> RowMajorCall:
+    specs = [
+        Spec.contiguous(checked_dtype(name, array.dtype.name), array.shape)
+        for name, array in zip(static.inputs, arrays, strict=True)
+    ]
+    gpu = jax.local_devices()[0].local_hardware_id if jax.default_backend() == "gpu" else None
+    return RowMajorCall(static.call(arrays), specs, gpu)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _compiled(static: _Static, *arrays: Any) -> tuple[Any, ...]:
+    planned = _plan(static, arrays)
+    # The workspace is one more result, and never empty, so that it tells the device.
+    workspace = Spec.contiguous("float32", (max(planned.workspace.shape[0], 1),))
+    results = [jax.ShapeDtypeStruct(s.shape, s.dtype) for s in (*planned.outputs, workspace)]
+    callback = functools.partial(_on_buffers, static)
+    return tuple(buffer_callback(callback, results, vmap_method="sequential")(*arrays)[:-1])
+
+
+def _forward(static: _Static, *primals: Any) -> tuple[Any, Any]:
+    arrays = [primal.value for primal in primals]
+    call = with_residuals(static.call(arrays))
+    outputs = apply(call)
+    needed = frozenset(n for n, p in zip(static.inputs, primals, strict=True) if p.perturbed)
+    known = _Known(tuple(array.shape for array in arrays), needed)
+    return outputs[: len(static.outputs)], (to_save(call, outputs), known)
+
+
+def _backward(static: _Static, residuals: Any, cotangents: Any) -> tuple[Any, ...]:
+    saved, known = residuals
+    dense = {
+        name: jnp.zeros(given.shape, given.dtype) if isinstance(given, SymbolicZero) else given
+        for name, given in zip(static.outputs, cotangents, strict=True)
+        if given.dtype != jax.dtypes.float0 and name not in RULES[static.operator].residuals
+    }
+    shapes = dict(zip(static.inputs, known.shapes, strict=True))
+    step = Step(apply, dict(static.attributes), shapes, saved, dense, known.needed)
+    gradients = RULES[static.operator].backward(step)
+    return tuple(gradients.get(name) if name in known.needed else None for name in static.inputs)
+
+
+_differentiable: Any = jax.custom_vjp(_compiled, nondiff_argnums=(0,))
+_differentiable.defvjp(_forward, _backward, symbolic_zeros=True)
+
+
+def apply(call: Call, out: Any = None) -> tuple[Any, ...]:
+    if out is not None:
+        raise invalid("out", "cannot be given, since JAX's arrays never change; leave it out")
+    attributes = []
+    for name, value in call.attributes.items():
+        if isinstance(value, jax.core.Tracer):
+            raise invalid(name, "is traced; pass a Python number, or make it a static argument")
+        attributes.append((name, frozen(value)))
+    data = next(iter(call.inputs.values()))
+    arrays = [jnp.asarray(_arrays.as_array(name, v, data)) for name, v in call.inputs.items()]
+    static = _Static(call.operator, tuple(attributes), tuple(call.inputs), call.outputs)
+    return tuple(_differentiable(static, *arrays))

@@ -1,0 +1,72 @@
+"""Calls under torch.func: grad, vjp, jvp, vmap and what is built from them."""
+
+from typing import Any
+
+import torch
+
+from outboard._call import Call
+from outboard._gradients import to_save, with_residuals
+from outboard._pytorch import eager
+from outboard._pytorch.shared import Record, Tensors, normalized
+
+
+class _Bare:
+    """A call without its tensors. torch.func would take a tuple apart."""
+
+    def __init__(self, call: Call) -> None:
+        self._call, self._names = call._replace(inputs={}), list(call.inputs)
+
+    def on(self, tensors: Any) -> Call:
+        return self._call._replace(inputs=dict(zip(self._names, tensors, strict=True)))
+
+
+class OutboardTransformed(torch.autograd.Function):
+    @staticmethod
+    def forward(bare: _Bare, *tensors: torch.Tensor) -> Tensors:
+        return eager.apply(bare.on([tensor.detach() for tensor in tensors]))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        call = inputs[0].on(inputs[1:])
+        saved = to_save(call, output).values()
+        ctx.record = Record(call, output, lambda inner, _: apply(inner))
+        ctx.layouts = [(t.shape, t.dtype, t.device) for t in output if t.is_floating_point()]
+        ctx.integers = len(output) - len(ctx.layouts)
+        ctx.mark_non_differentiable(*output[len(ctx.layouts) :])
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
+        return None, *ctx.record.gradients(ctx.saved_tensors, cotangents, ctx.needs_input_grad[1:])
+
+    @staticmethod
+    def jvp(ctx: Any, _bare: None, *tangents: Any) -> Any:
+        """Backward is linear in its cotangents, so its own backward is the forward derivative."""
+        saved, needs = ctx.saved_tensors, [tangent is not None for tangent in tangents]
+
+        def paired(*cotangents: torch.Tensor) -> Any:
+            gradients = ctx.record.gradients(saved, cotangents, needs)
+            pairs = zip(gradients, tangents, strict=True)
+            return sum((g * t).sum() for g, t in pairs if g is not None)
+
+        zeros = [torch.zeros(shape, dtype=dtype, device=at) for shape, dtype, at in ctx.layouts]
+        found = torch.func.grad(paired, tuple(range(len(zeros))))(*zeros)
+        return *found, *[None] * ctx.integers
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, bare: _Bare, *tensors: torch.Tensor) -> Any:
+        def member(index: int) -> Any:
+            pairs = zip(tensors, axes[1:], strict=True)
+            return _run(bare, *[t if axis is None else t.select(axis, index) for t, axis in pairs])
+
+        outputs = tuple(map(torch.stack, zip(*map(member, range(info.batch_size)), strict=True)))
+        return outputs, (0,) * len(outputs)
+
+
+_run: Any = OutboardTransformed.apply
+
+
+def apply(call: Call) -> Tensors:
+    full = with_residuals(normalized(call))
+    return tuple(_run(_Bare(full), *full.inputs.values())[: len(call.outputs)])

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+
+import outboard
+from support.layers import BIAS, BLUR, LAYERS, X, assert_matches
+
+tf = pytest.importorskip("tensorflow")
+ops = pytest.importorskip("outboard.tensorflow")
+
+pytestmark = [pytest.mark.usefixtures("engine"), pytest.mark.parametrize("device", ["cpu"])]
+
+
+def squares(tensors):
+    return sum(tf.reduce_sum(tensor**2) for tensor in tensors)
+
+
+@pytest.mark.parametrize("wrap", [tf.function, lambda f: f], ids=["function", "eager"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_nested_tapes(name, wrap):
+    layer, other = LAYERS[name]
+    leaves = [tf.Variable(X), tf.Variable(other)]
+
+    def results():
+        with tf.GradientTape() as outer:
+            with tf.GradientTape() as inner:
+                y = layer(ops, *leaves, BLUR)
+                loss = squares([y])
+            firsts = inner.gradient(loss, leaves)
+            penalty = squares(firsts)
+        return y, *firsts, *outer.gradient(penalty, leaves)
+
+    assert_matches(name, wrap(results)())
+
+
+@pytest.mark.parametrize("shape", [(None, 3, 9, 8), (None, 3, None, None)])
+@pytest.mark.parametrize("name", LAYERS)
+def test_version_1_graph_with_unknown_sizes(name, shape):
+    layer, other = LAYERS[name]
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        other_shape = (None, *other.shape[1:]) if other.ndim > 1 else other.shape
+        leaves = [tf.compat.v1.placeholder(tf.float32, s) for s in (shape, other_shape)]
+        y = layer(ops, *leaves, BLUR)
+        firsts = tf.gradients(squares([y]), leaves)
+        seconds = tf.gradients(squares(firsts), leaves)
+        results = session.run([y, *firsts, *seconds], dict(zip(leaves, (X, other), strict=True)))
+    assert_matches(name, results)
+    known = 4 if shape[2] or name == "grid_sample" else 2
+    assert y.shape.as_list() == [None, *results[0].shape[1:known], *[None] * (4 - known)]
+
+
+def test_keras_layer_learns():
+    class Shift(tf.keras.layers.Layer):
+        def build(self, shape):
+            self.bias = self.add_weight(name="bias", shape=[shape[1]], initializer="zeros")
+
+        def call(self, x):
+            return ops.bias_act(ops.filter2d(x, [[1.0]]), self.bias)
+
+    model = tf.keras.Sequential([tf.keras.Input(X.shape[1:]), Shift()])
+    model.compile(tf.keras.optimizers.SGD(1.0), "mse", jit_compile=False)
+    model.fit(X, X + BIAS[:, None, None], epochs=12, verbose=0)
+    assert model.output_shape == (None, *X.shape[1:])
+    np.testing.assert_allclose(model.get_weights()[0], BIAS, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [tf.float16, tf.bfloat16, tf.float64])
+def test_types_and_an_empty_batch(dtype):
+    x = tf.cast(X, dtype)
+    assert tf.reduce_all(ops.bias_act(x, gain=2) == 2 * x)
+    assert ops.upsample2d(x[:0], BLUR).shape == (0, 3, 18, 16)
+
+
+def test_errors_are_raised_while_tracing():
+    with pytest.raises(Exception, match=r"XLA cannot compile.*jit_compile=False"):
+        tf.function(lambda x: ops.bias_act(x), jit_compile=True)(X)
+    with tf.Graph().as_default(), pytest.raises(outboard.InvalidArgumentError, match=r"^b: "):
+        ops.bias_act(tf.compat.v1.placeholder(tf.float32, (None, 3)), BIAS[:2])

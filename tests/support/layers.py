@@ -1,0 +1,40 @@
+"""One small call of each operator, for any framework's module, and its float64 derivatives."""
+
+import numpy as np
+import torch
+
+import outboard.torch
+
+BLUR = np.float32([1, 3, 3, 1]) / 8
+_RANDOM = np.random.default_rng(0)
+X, BIAS = np.float32(_RANDOM.normal(size=(2, 3, 9, 8))), np.float32([0.5, -1, 0.25])
+GRID = np.float32(_RANDOM.uniform(-1.1, 1.1, size=(2, 5, 4, 2)))
+
+# Each is a function of (ops, x, other, blur), and a value for `other`.
+LAYERS = {
+    "lrelu": (lambda ops, x, b, f: ops.bias_act(x, b, act="lrelu", clamp=2), BIAS),
+    "swish": (lambda ops, x, b, f: ops.bias_act(x, b, act="swish"), BIAS),
+    "upsample2d": (lambda ops, x, b, f: ops.upsample2d(x * b[:, None, None], f), BIAS),
+    "downsample2d": (lambda ops, x, b, f: ops.downsample2d(x * b[:, None, None], f), BIAS),
+    "filtered_lrelu": (lambda ops, x, b, f: ops.filtered_lrelu(x, f, f, b, 2, 2, 3), BIAS),
+    "grid_sample": (lambda ops, x, grid, f: ops.grid_sample(x, grid), GRID),
+}
+
+
+def expected(name):
+    """y; the gradients of sum(y²); and those of the sum of both gradients' squares."""
+    layer, other = LAYERS[name]
+    leaves = [torch.tensor(a, dtype=torch.float64, requires_grad=True) for a in (X, other)]
+    y = layer(outboard.torch, *leaves, torch.tensor(BLUR))
+    firsts = torch.autograd.grad(y.square().sum(), leaves, create_graph=True)
+    seconds = torch.autograd.grad(sum(first.square().sum() for first in firsts), leaves)
+    return [tensor.detach().numpy() for tensor in (y, *firsts, *seconds)]
+
+
+def assert_matches(name, results):
+    """`results` are the first few of the expected ones."""
+    assert len(results) > 0
+    for got, truth in zip(results, expected(name), strict=False):
+        got = got.detach().cpu() if torch.is_tensor(got) else got
+        assert tuple(got.shape) == truth.shape
+        np.testing.assert_allclose(got, truth, rtol=0, atol=2e-5 * np.abs(truth).max())
