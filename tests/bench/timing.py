@@ -7,8 +7,8 @@ from unittest import mock
 import torch
 
 from outboard import _protocol, _transport
-from outboard._pytorch.eager import _Shortcut
 from outboard._link import Link
+from outboard._pytorch.eager import _Shortcut
 
 REPEATS = 7
 FLUSH_BYTES = 128 << 20

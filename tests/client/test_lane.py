@@ -14,9 +14,9 @@ import torch
 import outboard
 import outboard.torch as ops
 from outboard import _engine
-from outboard._pytorch import eager
 from outboard._built_files import built_file
 from outboard._local_server import local_server
+from outboard._pytorch import eager
 from support import eventually, growth, running_python
 
 

@@ -148,9 +148,8 @@ def test_start_up_hook_keeps_the_users_own(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("MINE = 1")
     site = Path(mps.__file__).with_name("site")
     code = "import os, sitecustomize as s; print(s.MINE, flush=True); os.kill(os.getpid(), 15)"
-    done = finish(
-        sys.executable, "-c", code, env={**os.environ, "PYTHONPATH": f"{site}:{tmp_path}"}
-    )
+    variables = {"PYTHONPATH": f"{site}:{tmp_path}", "_OUTBOARD_UNDER_MPS": "1"}
+    done = finish(sys.executable, "-c", code, env=os.environ | variables)
     assert (done.stdout, done.returncode) == ("1\n", -signal.SIGTERM)
 
 

@@ -35,7 +35,9 @@ def test_batch_size_stays_symbolic(server, device):
     for batch in range(2, 20):
         with torch.compiler.set_stance("fail_on_recompile" if batch > 3 else "default"):
             batched = x[:1].repeat(batch, 1, 1, 1).requires_grad_()
-            got, truth = (torch.autograd.grad(f(batched, bias).sum(), batched) for f in (fast, layer))
+            got, truth = (
+                torch.autograd.grad(f(batched, bias).sum(), batched) for f in (fast, layer)
+            )
             torch.testing.assert_close(got, truth)
 
 
@@ -97,7 +99,9 @@ class Layer(torch.nn.Module):
 def test_onnx_holds_standard_operators(server, name, dynamo, tmp_path):
     onnx, runtime = map(pytest.importorskip, ["onnx", "onnxruntime"])
     path = tmp_path / "layer.onnx"
-    torch.onnx.export(Layer(name).eval(), (torch.tensor(X),), path, input_names=["x"], dynamo=dynamo)
+    torch.onnx.export(
+        Layer(name).eval(), (torch.tensor(X),), path, input_names=["x"], dynamo=dynamo
+    )
     assert {node.domain for node in onnx.load(path).graph.node} == {""}
     assert_matches(name, runtime.InferenceSession(path).run(None, {"x": X}))
 

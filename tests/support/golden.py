@@ -5,15 +5,17 @@ import os
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import outboard.torch as ops
 
 OPERATORS = ("bias_act", "upfirdn2d", "filtered_lrelu", "resample")
+DIFFERENTIABLE = ("x", "b", "w", "coords", "dy")
 # These take a convolution, which the server does not have.
 WITH_CONVOLUTION = ("upsample_conv_2d", "conv_downsample_2d")
 
 
-def load_cases():
+def load_cases(left_out=WITH_CONVOLUTION):
     """Maps a name to the case's parameters and arrays. Empty without OUTBOARD_GOLDEN."""
     cases = {}
     for operator in OPERATORS if os.environ.get("OUTBOARD_GOLDEN") else ():
@@ -21,7 +23,7 @@ def load_cases():
             for number in sorted({key.split("/")[0] for key in archive.files}):
                 params = json.loads(str(archive[f"{number}/params"]))
                 names = params["inputs"] + params["outputs"]
-                if not params["api"].endswith(WITH_CONVOLUTION):
+                if not params["api"].endswith(left_out):
                     arrays = {name: archive[f"{number}/{name}"] for name in names}
                     cases[f"{operator}-{number}"] = params, arrays
     return cases
@@ -76,3 +78,33 @@ def call(params, tensors):
     if name == "upfirdn_2d":
         return _tensorflow_upfirdn(x, f, **args)
     return _tensorflow_filtering(name, x, **args)
+
+
+def _gradients(outputs, cotangents, inputs, prefix):
+    found = torch.autograd.grad(
+        outputs, list(inputs.values()), cotangents, create_graph=True, materialize_grads=True
+    )
+    return {prefix + name: gradient for name, gradient in zip(inputs, found, strict=True)}
+
+
+def evaluate(function, params, arrays, dtype, device):
+    """The value of `function(params, tensors)` and its derivatives, by PyTorch."""
+    tensors = {n: torch.tensor(arrays[n], dtype=dtype, device=device) for n in params["inputs"]}
+    leaves = {n: tensors[n].requires_grad_() for n in DIFFERENTIABLE if n in tensors}
+    results = {"y": function(params, tensors)}
+    if "dy" in tensors:
+        inputs = {name: leaf for name, leaf in leaves.items() if name != "dy"}
+        results |= _gradients(results["y"], tensors["dy"], inputs, "d")
+        if moved := [name for name in inputs if f"v{name}" in tensors]:
+            firsts = [results[f"d{name}"] for name in moved]
+            results |= _gradients(firsts, [tensors[f"v{name}"] for name in moved], leaves, "h")
+    return {name: result.detach().cpu().double().numpy() for name, result in results.items()}
+
+
+def check(name, params, arrays, results, precision="float64"):
+    limit = 2e-5 if precision == "float32" else {"f64": 1e-11, "f32": 2e-6}[params["precision"]]
+    for output in params["outputs"]:
+        got, expected = np.asarray(results[output]), arrays[output]
+        assert got.shape == expected.shape
+        scale = np.abs(expected) if name.startswith("bias_act") else np.abs(expected).max(initial=0)
+        assert np.all(np.abs(got - expected) <= limit * np.maximum(1, scale)), output

@@ -4,6 +4,7 @@ The functions here take NumPy, CuPy or other DLPack arrays, run on an Outboard s
 the same kind of array. `outboard.torch` has the same functions, differentiable twice.
 """
 
+from outboard import compat
 from outboard._connection import Connection, connect
 from outboard._errors import (
     CopyWarning,
@@ -40,6 +41,7 @@ __all__ = [
     "ServerUnavailableError",
     "SlowKernelWarning",
     "bias_act",
+    "compat",
     "connect",
     "downsample2d",
     "filter2d",

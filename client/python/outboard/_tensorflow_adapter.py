@@ -48,7 +48,9 @@ def _static_outputs(call: Call) -> list[Any]:
 
     def outputs_with(size: int) -> tuple[Spec, ...]:
         specs = [
-            Spec.contiguous(t.dtype.name, tuple(size if n is None else n for n in t.shape))
+            Spec.contiguous(
+                t.dtype.name, tuple(size if n is None else n for n in t.shape.as_list())
+            )
             for t in call.inputs.values()
         ]
         return RowMajorCall(call, specs, None).outputs
@@ -103,7 +105,7 @@ def _differentiable(call: Call, described: Sequence[Any] = ()) -> tuple[Any, ...
         saved = to_save(full, outputs)
         specs = {name: tf.TensorSpec(t.shape, t.dtype) for name, t in full.inputs.items()}
         shapes = {
-            name: tuple(t.shape) if t.shape[1:].is_fully_defined() else tf.shape(t)
+            name: tuple(t.shape.as_list()) if t.shape[1:].is_fully_defined() else tf.shape(t)
             for name, t in full.inputs.items()
         }
         results = outputs[: len(call.outputs)]

@@ -52,10 +52,21 @@ def _upfirdn2d(
 
 
 def _filtered_lrelu(
-    x: Any, up: int, down: int, padding: Any, gain: float, slope: float, clamp: Any,
-    flip_filter: bool, b: Any = None, fu: Any = None, fd: Any = None,
+    x: Any,
+    up: int,
+    down: int,
+    padding: Any,
+    gain: float,
+    slope: float,
+    clamp: Any,
+    flip_filter: bool,
+    b: Any = None,
+    fu: Any = None,
+    fd: Any = None,
 ) -> Any:
-    z = _upfirdn2d(_bias_act(x, 1, "linear", None, 1, None, b), up, 1, padding, flip_filter, up**2, fu)
+    z = _upfirdn2d(
+        _bias_act(x, 1, "linear", None, 1, None, b), up, 1, padding, flip_filter, up**2, fu
+    )
     return _upfirdn2d(_bias_act(z, 1, "lrelu", slope, gain, clamp), 1, down, 0, flip_filter, 1, fd)
 
 

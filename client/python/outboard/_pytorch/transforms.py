@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from outboard._call import Call
 from outboard._gradients import to_save, with_residuals
@@ -43,7 +44,8 @@ class OutboardTransformed(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, _bare: None, *tangents: Any) -> Any:
         """Backward is linear in its cotangents, so its own backward is the forward derivative."""
-        saved, needs = ctx.saved_tensors, [tangent is not None for tangent in tangents]
+        saved = [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
+        needs = [tangent is not None for tangent in tangents]
 
         def paired(*cotangents: torch.Tensor) -> Any:
             gradients = ctx.record.gradients(saved, cotangents, needs)

@@ -5,7 +5,6 @@ import os
 import sys
 import uuid
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from outboard import _cuda
@@ -13,6 +12,7 @@ from outboard._connection import sibling_path
 from outboard._errors import Error
 from outboard._local_server import LocalServer, local_server
 from outboard._run import mps
+from outboard.compat._hook import add_start_up_hook
 
 
 class Services(NamedTuple):
@@ -74,10 +74,11 @@ def started(use_mps: bool, flags: Sequence[str] = ()) -> Iterator[Services]:
             link.symlink_to(server.address.removeprefix("unix:"))
 
         environment = {**os.environ, "OUTBOARD_ADDRESS": first.address}
+        environment.setdefault("OUTBOARD_DROP_INS", "1")
+        add_start_up_hook(environment)
         services = Services(servers, pids + [s.process.pid for s in servers], environment)
         if services.under_mps:
-            site = [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")]
-            environment["PYTHONPATH"] = os.pathsep.join(filter(None, site))
+            environment["_OUTBOARD_UNDER_MPS"] = "1"
         elif gpus:
             say(f"MPS is not in use, so {mps.WITHOUT_MPS}")
         yield services

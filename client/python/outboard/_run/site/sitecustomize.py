@@ -1,7 +1,8 @@
-"""Python imports this at start-up under `outboard run`. It must not import Outboard, which is slow.
+"""Python imports this at start-up under `outboard run`. Outboard is slow to import, so that waits.
 
-Under MPS, a process that dies with work on the GPU can corrupt the other clients. So a process
-that would die of SIGTERM, or that exits, first waits for its GPUs.
+It has the drop-ins installed when they are first needed. And under MPS, a process that dies with
+work on the GPU can corrupt the other clients. So a process that would die of SIGTERM, or that
+exits, first waits for its GPUs.
 """
 
 import atexit
@@ -14,6 +15,38 @@ import sys
 from pathlib import Path
 
 _PID = os.getpid()
+# The first import of a module whose name ends in one of these installs the drop-ins.
+_TRIGGERS = {
+    "bias_act",
+    "conv2d_gradfix",
+    "dnnlib",
+    "filtered_lrelu",
+    "fused_act",
+    "fused_bias_act",
+    "fused_bias_leakyrelu",
+    "grid_sample_gradfix",
+    "mmcv",
+    "phiml",
+    "tf_cuda_resample",
+    "_tf_cuda_resample",
+    "torch_utils",
+    "upfirdn2d",
+    "upfirdn_2d",
+}
+
+
+class _Trigger:
+    def find_spec(self, name: str, *where: object) -> object:
+        if name.rpartition(".")[2] not in _TRIGGERS:
+            return None
+        # Python is walking the old list, so that must not change.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]  # type: ignore[comparison-overlap]
+        try:
+            from outboard.compat import _hook
+        except ImportError as error:
+            print(f"outboard: no drop-ins in {sys.executable}: {error}", file=sys.stderr)
+            return None
+        return _hook.install().find_spec(name, *where)  # type: ignore[arg-type]
 
 
 def _wait_for_gpus() -> None:
@@ -56,8 +89,11 @@ def _run_the_hidden_sitecustomize() -> None:
         spec.loader.exec_module(module)
 
 
-atexit.register(_wait_for_gpus)
-if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-    signal.signal(signal.SIGTERM, _die_when_idle)
-    os.register_at_fork(after_in_child=_restore_in_child)
+if os.environ.get("OUTBOARD_DROP_INS") == "1":
+    sys.meta_path.insert(0, _Trigger())  # type: ignore[arg-type]
+if os.environ.get("_OUTBOARD_UNDER_MPS"):
+    atexit.register(_wait_for_gpus)
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _die_when_idle)
+        os.register_at_fork(after_in_child=_restore_in_child)
 _run_the_hidden_sitecustomize()

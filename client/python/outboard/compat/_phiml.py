@@ -1,0 +1,72 @@
+"""Serves PhiML's grid_sample hook on each of its back ends."""
+
+import contextvars
+import functools
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from outboard.compat._notices import say_once
+
+BOUNDARIES = {
+    "undefined": "constant",
+    "zeros": "constant",
+    "boundary": "replicate",
+    "periodic": "circular",
+    "symmetric": "symmetric",
+    "reflect": "reflect",
+}
+
+_declining = contextvars.ContextVar("declining", default=False)
+
+
+def _serve(backend_class: str, ops: str, module: ModuleType, run: Callable[[], None]) -> None:
+    def grid_sample(backend: Any, grid: Any, coordinates: Any, extrapolation: str) -> Any:
+        if extrapolation not in BOUNDARIES or _declining.get():
+            return NotImplemented
+        grid, coordinates = backend.as_tensor(grid), backend.as_tensor(coordinates)
+        dtype, given = backend.dtype(grid), backend.dtype(coordinates)
+        if dtype.kind is not float or not 3 <= len(grid.shape) <= 5:
+            return NotImplemented
+        if given.kind is float and given.bits > dtype.bits:
+            grid = backend.cast(grid, dtype := given)
+        coordinates = backend.cast(coordinates, dtype)
+        resample = importlib.import_module(ops).resample
+        return resample(grid, coordinates, boundary=BOUNDARIES[extrapolation])
+
+    run()
+    getattr(module, backend_class).grid_sample = grid_sample
+    say_once(f"replaced PhiML's {backend_class}.grid_sample")
+
+
+def _keep_mixtures_exact(module: ModuleType, run: Callable[[], None]) -> None:
+    """For a mixture, PhiML pads one cell and asks for `boundary`, so a period would not repeat."""
+    run()
+    original = module._grid_sample
+
+    @functools.wraps(original)
+    def grid_sample(grid: Any, coordinates: Any, extrap: Any, *rest: Any, **options: Any) -> Any:
+        sides = getattr(extrap, "ext", {}).values()
+        repeats = any(s.native_grid_sample_mode not in (None, "zeros", "boundary") for s in sides)
+        token = _declining.set(repeats)
+        try:
+            return original(grid, coordinates, extrap, *rest, **options)
+        finally:
+            _declining.reset(token)
+
+    vars(module)["_grid_sample"] = grid_sample
+
+
+WRAPPERS = {
+    "phiml.math._ops": _keep_mixtures_exact,
+    **{
+        f"phiml.backend.{module}": functools.partial(_serve, backend_class, ops)
+        for module, backend_class, ops in [
+            ("_numpy_backend", "NumPyBackend", "outboard"),
+            ("torch._torch_backend", "TorchBackend", "outboard.torch"),
+            ("jax._jax_backend", "JaxBackend", "outboard.jax"),
+            ("tensorflow._tf_backend", "TFBackend", "outboard.tensorflow"),
+        ]
+    },
+}

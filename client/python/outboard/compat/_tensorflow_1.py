@@ -1,0 +1,78 @@
+"""Gives one repository's modules TensorFlow 1's names, on TensorFlow 2."""
+
+import builtins
+import sys
+from pathlib import Path
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import tensorflow as tf
+
+from outboard.compat._notices import say_once
+
+_SAVED_NETWORK = "_tflib_network_import_"  # How the source in a pickle is named once it runs.
+
+
+def _transform(
+    images: Any,
+    transforms: Any,
+    interpolation: str = "NEAREST",
+    output_shape: Any = None,
+    name: Any = None,
+) -> Any:
+    return tf.raw_ops.ImageProjectiveTransformV3(
+        images=images,
+        transforms=tf.reshape(transforms, [-1, 8]),
+        output_shape=tf.shape(images)[1:3] if output_shape is None else output_shape,
+        fill_value=0.0,
+        interpolation=interpolation.upper(),
+        name=name,
+    )
+
+
+def _gpu_bytes(statistic: str) -> Any:
+    def read() -> int:
+        gpus = tf.config.get_visible_devices("GPU")
+        return int(tf.config.experimental.get_memory_info("GPU:0")[statistic]) if gpus else 0
+
+    return tf.ensure_shape(tf.py_function(read, [], tf.int64), [])
+
+
+def _version_1() -> ModuleType:
+    module = ModuleType("tensorflow")
+    contrib = SimpleNamespace(
+        image=SimpleNamespace(transform=_transform),
+        memory_stats=SimpleNamespace(
+            BytesInUse=lambda: _gpu_bytes("current"), MaxBytesInUse=lambda: _gpu_bytes("peak")
+        ),
+    )
+    vars(module).update(contrib=contrib, __getattr__=lambda name: getattr(tf.compat.v1, name))
+    return module
+
+
+def offer_to(repository: Path) -> None:
+    if tf.__version__.startswith("1."):
+        return
+    stand_in, usual_import = _version_1(), builtins.__import__
+
+    def belongs(scope: Any) -> bool:
+        file = Path(scope.get("__file__") or "/").absolute()
+        if file.is_relative_to(repository):  # It may hold a virtual environment.
+            return not {"site-packages", "dist-packages"} & set(file.relative_to(repository).parts)
+        name = str(scope.get("__name__"))
+        return name == "__main__" or name.startswith(_SAVED_NETWORK)
+
+    def importing(
+        name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+    ) -> Any:
+        if name in ("tensorflow", "tensorflow.contrib") and not level and belongs(globals or {}):
+            return stand_in.contrib if fromlist and name != "tensorflow" else stand_in
+        return usual_import(name, globals, locals, fromlist, level)
+
+    tf.compat.v1.disable_v2_behavior()
+    builtins.__import__ = importing
+    for module in list(sys.modules.values()):
+        scope = vars(module) if type(module) is ModuleType else {}
+        if scope.get("tf") is tf and belongs(scope):
+            scope["tf"] = stand_in
+    say_once(f"gave TensorFlow 1's names to the code in {repository}")

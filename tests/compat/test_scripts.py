@@ -1,0 +1,129 @@
+"""Whole scripts in stand-in repositories, as users run them."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support.repositories import FILES, write_tree
+
+RUN = sys.executable, "-m", "outboard", "run", "--no-mps", "--"
+
+OLD_PYTORCH_CODE = {
+    "dnnlib/__init__.py": "from . import util",
+    "dnnlib/util.py": """
+        from distutils.util import strtobool
+        import pydoc
+        def construct_class_by_name(*args, class_name, **kwargs):
+            return pydoc.locate(class_name)(*args, **kwargs)
+    """,
+    "torch_utils/misc.py": """
+        import torch
+        class InfiniteSampler(torch.utils.data.Sampler):
+            def __init__(self, dataset):
+                super().__init__(dataset)
+    """,
+    "torch_utils/ops/conv2d_gradfix.py": """
+        import torch
+        from pkg_resources import parse_version
+        assert parse_version(torch.__version__) >= parse_version("1.11.0a")
+    """,
+    "torch_utils/persistence.py": """
+        def revive(source):
+            exec(source, scope := {})
+            return scope["activate"]
+        class Saved(str):
+            def __reduce__(self):
+                return revive, (str(self),)
+    """,
+}
+TRAIN = """
+    import multiprocessing, pickle, sys
+    NETWORK = "from torch_utils.ops import bias_act as m; activate = lambda x: m.bias_act(x) * 3"
+    def work():
+        import torch, dnnlib
+        from torch_utils import misc, persistence
+        from torch_utils.ops import conv2d_gradfix
+        misc.InfiniteSampler([])
+        x = torch.ones(1, requires_grad=True)
+        dnnlib.util.construct_class_by_name([x], class_name="torch.optim.Adam", betas=[0, 0.99])
+        network = pickle.loads(pickle.dumps(persistence.Saved(NETWORK)))
+        print("result", network(x).item(), dnnlib.util.strtobool("No"), flush=True)
+    if __name__ == "__main__":
+        if sys.argv[1:]:
+            import outboard
+            outboard.compat.install()
+        work()
+        worker = multiprocessing.get_context("spawn").Process(target=work)
+        worker.start()
+        worker.join()
+"""
+
+
+def run_in(folder, script, *launcher, arguments=(), **variables):
+    write_tree(folder, {"script.py": script})
+    command = *launcher, sys.executable, "script.py", *arguments
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", **variables}
+    return subprocess.run(
+        command, cwd=folder, env=environment, capture_output=True, text=True, timeout=200
+    )
+
+
+@pytest.mark.parametrize("how", ["run", "install"])
+def test_training_script_and_its_spawned_worker(tmp_path, how):
+    write_tree(tmp_path, FILES | OLD_PYTORCH_CODE | {"script.py": TRAIN})
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.py")}
+    launcher, arguments = (RUN, ()) if how == "run" else ((), ["install"])
+    done = run_in(
+        tmp_path, TRAIN, *launcher, arguments=arguments, SETUPTOOLS_USE_DISTUTILS="stdlib"
+    )
+    assert done.stdout == "result 3.0 0\n" * 2, done.stderr
+    assert done.stderr.count("outboard: replaced torch_utils.ops.bias_act\n") == 1
+    assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+
+def test_drop_ins_can_be_turned_off(tmp_path):
+    write_tree(tmp_path, FILES)
+    assert "nvcc failed" in run_in(tmp_path, "import op", *RUN, OUTBOARD_DROP_INS="0").stderr
+
+
+def test_installing_too_late_is_an_error(tmp_path):
+    write_tree(tmp_path, {"op/upfirdn2d.py": "import torch\ndef upfirdn2d(input, kernel): pass"})
+    done = run_in(tmp_path, "import op.upfirdn2d, outboard; outboard.compat.install()")
+    assert "op.upfirdn2d is already imported; call" in done.stderr
+
+
+def test_network_outside_its_repository(tmp_path):
+    script = """
+        import importlib.util, pickle
+        print(importlib.util.find_spec("dnnlib"))
+        pickle.loads(b"ctorch_utils.persistence\\n_reconstruct_persistent_obj\\n.")
+    """
+    done = run_in(tmp_path, script, *RUN)
+    assert done.stdout == "None\n"
+    assert "add that repository to PYTHONPATH" in done.stderr
+
+
+def test_tensorflow_1_names_reach_only_the_repository(tmp_path):
+    pytest.importorskip("tensorflow")
+    files = {
+        "dnnlib/tflib/__init__.py": "from . import tfutil",
+        "dnnlib/tflib/tfutil.py": "import tensorflow as tf\nimport tensorflow.contrib\ntf.Session",
+        "env/site-packages/library.py": "import tensorflow as tf",
+    }
+    write_tree(tmp_path, FILES | files)
+    script = """
+        import sys, tensorflow as tf
+        from dnnlib.tflib.ops.upfirdn_2d import upsample_2d
+        sys.path.append("env/site-packages")
+        import library
+        x = tf.placeholder(tf.float32, [None, 1, 1, 2])
+        y = upsample_2d(x)
+        shifted = tf.contrib.image.transform(y[:, 0, :, :, None], [1, 0, 1, 0, 1, 0, 0, 0.0])
+        fetches = shifted[0, 0, :, 0], tf.contrib.memory_stats.MaxBytesInUse() >= 0
+        row, counted = tf.Session().run(fetches, {x: [[[[1, 2]]]]})
+        print(y.shape[3].value, row.tolist(), counted, hasattr(library.tf, "Session"))
+    """
+    done = run_in(tmp_path, script, *RUN)
+    assert done.stdout == "4 [1.0, 2.0, 2.0, 0.0] True False\n", done.stderr
