@@ -46,8 +46,8 @@ Server::Server(Options options)
       device_(gpu_ ? *gpu_ : *host_),
       attachments_(options_.limits, metrics_),
       lanes_(device_, metrics_),
-      attachment_protocol_(attachments_, lanes_, device_.info().gpu),
-      service_(device_, *host_, attachments_, options_.limits, metrics_) {
+      service_(device_, *host_, attachments_, options_.limits, metrics_),
+      attachment_protocol_(attachments_, lanes_, service_, device_.info().gpu) {
   metrics_.DescribeBuild(device_.info().id, device_.info().mps);
   if (gpu_ && !device_.info().mps) {
     Log("MPS is off, so each call on GPU tensors costs two context switches; see: outboard doctor");

@@ -37,8 +37,8 @@ class Server {
   Device& device_;
   Attachments attachments_;
   Lanes lanes_;
-  AttachmentProtocol attachment_protocol_;
   Service service_;
+  AttachmentProtocol attachment_protocol_;
   std::list<SocketClaim> claims_;
   std::list<AttachmentSocket> attachment_sockets_;
   std::unique_ptr<grpc::Server> grpc_;

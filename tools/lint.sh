@@ -23,9 +23,8 @@ sources 'cc|h|cu|cuh' | xargs clang-format-19 --dry-run --Werror
 # part of the CUDA 13 compiler and that nothing here needs.
 mkdir -p build/lint
 touch build/lint/{texture_fetch_functions,curand_mtgp32_kernel}.h
-# Kernels index their tiles in 32 bits on purpose. The check for const sees neither what `asm`
-# writes, nor what only a template's other branch does.
-cuda_checks=-bugprone-implicit-widening-of-multiplication-result,-misc-const-correctness
+# Kernels index their tiles in 32 bits on purpose.
+cuda_checks=-bugprone-implicit-widening-of-multiplication-result
 tidy_cuda=(-x cuda -std=c++20 -I. -idirafter build/lint --cuda-host-only -nocudalib
   --cuda-path="$(dirname "$(dirname "$(realpath "$CUDACXX")")")" -Wno-unknown-cuda-version)
 sources cu | xargs -P "$(nproc)" -I FILE \

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
+#include <ranges>
 
 #include "client/native/context.h"
 #include "client/native/embedded.h"
@@ -154,14 +155,14 @@ int outboard_link_locate(OutboardLink* link, uint64_t address, uint64_t bytes, u
     }
     SharedPieces& shared = (*link)->pieces();
     const std::shared_lock lock(shared.mutex());
-    for (auto piece = pieces.rbegin(); piece != pieces.rend(); ++piece) {
-      const std::optional<uint64_t> region = shared.RegionOf(*piece);
+    for (const Piece& piece : std::views::reverse(pieces)) {
+      const std::optional<uint64_t> region = shared.RegionOf(piece);
       if (!region) {
-        std::memcpy(found, &*piece, sizeof *piece);
+        std::memcpy(found, &piece, sizeof piece);
         return false;
       }
       found[0] = *region;
-      found[1] = address - piece->base;
+      found[1] = address - piece.base;
     }
     return true;
   });

@@ -24,10 +24,9 @@ struct Work {
   int64_t partials_per_channel;
   int64_t elements, steps, steps_per_block;
   bool aligned;  // Whether every tensor starts on a pack boundary.
-  bool channel_is_minor;
   int block_width;
   Divisor<int64_t> channels, inner, packs_per_row;
-  Divisor<int> minor_blocks;  // Splits or channels by rows, column tiles by columns.
+  Divisor<int> minor_blocks;  // Splits by rows, column tiles by columns.
 
   __device__ void Deliver(int64_t channel, int64_t index, Compute<T> sum) const {
     if (partials_per_channel == 1) {
@@ -130,10 +129,7 @@ __global__ void __launch_bounds__(kThreads) ByRows(const __grid_constant__ Work<
   using A = Compute<T>;
   constexpr int kSize = Pack<T>::kSize;
   constexpr int kInFlight = PacksInFlight(F);
-  // Neighbouring blocks take neighbouring memory: within a long row, or else the next channel's.
-  const auto [major, minor] = work.minor_blocks.Divide(static_cast<int>(blockIdx.x));
-  const int channel = work.channel_is_minor ? minor : major;
-  const int split = work.channel_is_minor ? major : minor;
+  const auto [channel, split] = work.minor_blocks.Divide(static_cast<int>(blockIdx.x));
   const A bias[] = {work.task.bias ? work.task.bias[channel] : 0};
   const A tangent[] = {work.task.tangent ? work.task.tangent[channel] : 0};
   A sum[] = {0};
@@ -238,8 +234,6 @@ void LaunchElementwise(const Plan& plan, const Task<T>& task, Compute<T>* partia
                                    : CeilDiv(partition.packs_per_row, partition.block_width);
   const unsigned blocks =
       ExactBlocks(minor_blocks * (partition.by_rows ? plan.channels : partition.splits));
-  const bool channel_is_minor =
-      partition.by_rows && partition.packs_per_row <= partition.steps_per_block;
   const Work<T> work{
       .task = task,
       .partials = partials,
@@ -250,12 +244,11 @@ void LaunchElementwise(const Plan& plan, const Task<T>& task, Compute<T>* partia
       .aligned = IsAligned(task.result) &&
                  std::all_of(task.streams, task.streams + StreamCount(F),
                              [](const T* address) { return IsAligned(address); }),
-      .channel_is_minor = channel_is_minor,
       .block_width = partition.block_width,
       .channels = Divisor(plan.channels),
       .inner = Divisor(plan.inner),
       .packs_per_row = Divisor(partition.packs_per_row),
-      .minor_blocks = Divisor(static_cast<int>(channel_is_minor ? plan.channels : minor_blocks)),
+      .minor_blocks = Divisor(static_cast<int>(minor_blocks)),
   };
   // Only the formulas that run at the memory's speed gain from a kernel without ragged ends.
   constexpr bool kSpecialize = PacksInFlight(F) > 1;

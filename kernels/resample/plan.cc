@@ -201,7 +201,9 @@ Plan PlanOrder(Planner& planner, int order) {
   const Access access = order == 0 && plan.geometry.x_batch == plan.geometry.coords_batch
                             ? Access::kByBatch
                             : Access::kAny;
-  planner.Read(kX, layouts.x, access);
+  // The gradient for x depends only on x's shape, so a caller need not keep its values.
+  if (order != 1 || planner.Wants(kForCoords) || planner.backend() == Backend::kReference)
+    planner.Read(kX, layouts.x, access);
   planner.Read(kCoords, layouts.coords, access);
   if (order == 0) {
     planner.Write(0, layouts.y, access);

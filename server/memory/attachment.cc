@@ -12,7 +12,7 @@ uint64_t NextId() {
 // Runs `after` once the region is unmapped.
 template <class After>
 std::shared_ptr<const Region> Followed(std::unique_ptr<Region> region, After after) {
-  return {region.release(), [after](const Region* ended) {
+  return {region.release(), [after = std::move(after)](const Region* ended) {
             delete ended;
             after();
           }};
@@ -38,6 +38,7 @@ void Attachment::CheckRoom(size_t held, int64_t limit, std::string_view what,
   }
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved.
 uint64_t Attachment::Insert(std::shared_ptr<const Region> region) {
   const uint64_t id = NextId();
   const absl::MutexLock lock(&mutex_);
@@ -79,6 +80,7 @@ uint64_t Attachment::AddResident(uint64_t size,
   return Insert(Followed(std::move(region), refund));
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved.
 uint64_t Attachment::Add(std::shared_ptr<const KeptCall> call) {
   const uint64_t id = NextId();
   const absl::MutexLock lock(&mutex_);

@@ -73,6 +73,14 @@ void AttachmentProtocol::ServeAttachment(const Descriptor& socket) const {
       member.attachment().Release(request.release().region());
       continue;
     }
+    if (request.has_prepare()) {
+      response.Clear();
+      const grpc::Status status =
+          service_.Prepare(nullptr, &request.prepare(), response.mutable_prepared());
+      if (!status.ok()) response.mutable_error()->ParseFromString(status.error_details());
+      open = SendPacket(socket, response);
+      continue;
+    }
     try {
       response.set_region(member.attachment().Add(Map(request, file, importer)));
       open = SendPacket(socket, response);

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "outboard/v1/attachment.pb.h"
+#include "outboard/v1/service.grpc.pb.h"
 #include "server/lane/lanes.h"
 #include "server/memory/attachments.h"
 
@@ -12,8 +13,9 @@ namespace outboard::server {
 class AttachmentProtocol {
  public:
   // `gpu` is the server's, if it has one.
-  AttachmentProtocol(Attachments& attachments, Lanes& lanes, std::optional<int> gpu)
-      : attachments_(attachments), lanes_(lanes), gpu_(gpu) {}
+  AttachmentProtocol(Attachments& attachments, Lanes& lanes, v1::OperatorService::Service& service,
+                     std::optional<int> gpu)
+      : attachments_(attachments), lanes_(lanes), service_(service), gpu_(gpu) {}
 
   // Returns when the connection ends. Whatever the cause, all that it held is then released.
   void Serve(const Descriptor& socket) const;
@@ -23,6 +25,7 @@ class AttachmentProtocol {
 
   Attachments& attachments_;
   Lanes& lanes_;
+  v1::OperatorService::Service& service_;
   std::optional<int> gpu_;
 };
 

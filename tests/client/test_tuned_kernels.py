@@ -68,17 +68,19 @@ def test_filtered_lrelu(server, device, up, fd, padding, dtype):
         x = random_images(dice, device, dtype)
         inputs = x, torch.randn(x.shape[1], device=device).to(dtype)
         truth = results(composed, torch.float64, inputs, scale)
-        errors = list(map(error, results(ours, dtype, inputs, scale), truth))
+        got = results(ours, dtype, inputs, scale)
+        errors = list(map(error, got, truth))
         assert errors[0] < LIMITS[dtype]
         if dtype == torch.float32:  # Even here an element of z may land on the other side of 0.
             assert max(errors) < 1e-3
         elif device == "cuda":
             unfused = error(results(composed, dtype, inputs, scale)[1], truth[1])
-            gradient_errors.append((errors[1], unfused))
-            assert errors[2] < 4 * errors[1]
-    # The few elements that cross a kink make up either error, so one draw is too noisy to compare.
-    for draws in gradient_errors[::2], gradient_errors[1::2]:
-        assert sum(fused for fused, _ in draws) <= sum(unfused for _, unfused in draws)
+            gradient_errors.append((errors[1], unfused, got[2], truth[2]))
+    # The few elements that cross a kink make up these errors, so one draw is too noisy to compare.
+    for draws in filter(None, [gradient_errors[::2], gradient_errors[1::2]]):
+        fused, unfused, db, true_db = zip(*draws, strict=True)
+        assert sum(fused) <= sum(unfused)
+        assert error(torch.cat(db), torch.cat(true_db)) < 4 * sum(fused) / len(fused)
 
 
 @pytest.mark.parametrize(("up", "fd", "padding"), LAYERS)
@@ -93,6 +95,19 @@ def test_two_bits_are_saved_for_each_intermediate_element(engine, device):
     x = torch.ones(2, 3, 61, 61, device=device, requires_grad=True)
     y = layer(2, [12], [9, 8], device)[0](x, None)
     assert sum(saved.nbytes for saved in y.grad_fn.saved_tensors) == 2 * 3 * 128**2 // 4 + 2 * 48
+
+
+def test_an_image_is_not_kept_for_its_own_gradient(server, device):
+    x = torch.randn(2, 3, 50, 50, device=device, requires_grad=True)
+    grid = torch.rand(2, 40, 40, 2, device=device)
+    rearranged = growth(server, "outboard_copied_bytes_total", reason="layout")
+    y = ops.grid_sample(x, grid)
+    assert y.grad_fn.saved_tensors[0].untyped_storage().nbytes() == 4
+    got, expected = (
+        torch.autograd.grad(result.sum(), x)[0] for result in (y, compositions.grid_sample(x, grid))
+    )
+    torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-4)
+    assert rearranged() <= y.nbytes  # The sum's gradient has zero strides.
 
 
 @pytest.mark.gpu

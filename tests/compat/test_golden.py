@@ -52,7 +52,7 @@ def test_phiml(server, device, name):
         grid, coords = (math.wrap(t, *s) for t, s in zip((x, coords), shapes, strict=True))
         with math.precision(64), importlib.import_module("phiml.backend.torch").TORCH:
             y = math.grid_sample(grid, coords, params["args"]["extrap"])
-        return y.native(["n", *points.names, "c"])
+            return y.native(["n", *points.names, "c"])
 
     served = (
         growth(server, "outboard_shared_bytes_total"),

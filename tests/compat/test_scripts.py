@@ -108,7 +108,7 @@ def test_network_outside_its_repository(tmp_path):
 def test_tensorflow_1_names_reach_only_the_repository(tmp_path):
     pytest.importorskip("tensorflow")
     files = {
-        "dnnlib/tflib/__init__.py": "from . import tfutil",
+        "dnnlib/tflib/__init__.py": "from . import tfutil\nfrom tensorboard import summary",
         "dnnlib/tflib/tfutil.py": "import tensorflow as tf\nimport tensorflow.contrib\ntf.Session",
         "env/site-packages/library.py": "import tensorflow as tf",
     }

@@ -39,7 +39,7 @@ Case Upfirdn2dCase(int order, DType dtype, Size size, Random& random) {
   Dims padding;
   Dims out_shape = shape;
   for (const int axis : {0, 1}) {
-    const int64_t taps = filter.empty() ? 1 : (axis == 0 ? filter.back() : filter.front());
+    const int64_t taps = filter.empty() ? 1 : filter[axis == 0 ? filter.size() - 1 : 0];
     const int64_t reach = random.OneIn(8) ? 60 : 6;
     const int64_t before = random.Int(-reach, reach);
     const int64_t upsampled = shape[3 - axis] * up[axis];

@@ -17,6 +17,8 @@ def eventually(condition, seconds=5):
 def running(*command, **options):
     """A process that is killed at the end of the block, if it still runs."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    # A shell that starts the tests in the background has them ignore Ctrl-C.
+    command = "env", "--default-signal=INT", *command
     with subprocess.Popen(command, text=True, **pipes, **options) as process:
         try:
             yield process

@@ -1,9 +1,6 @@
 """One small call of each operator, for any framework's module, and its float64 derivatives."""
 
 import numpy as np
-import torch
-
-import outboard.torch
 
 BLUR = np.float32([1, 3, 3, 1]) / 8
 _RANDOM = np.random.default_rng(0)
@@ -23,6 +20,10 @@ LAYERS = {
 
 def expected(name):
     """y; the gradients of sum(y²); and those of the sum of both gradients' squares."""
+    import torch  # Not every environment that uses the layers has it.
+
+    import outboard.torch
+
     layer, other = LAYERS[name]
     leaves = [torch.tensor(a, dtype=torch.float64, requires_grad=True) for a in (X, other)]
     y = layer(outboard.torch, *leaves, torch.tensor(BLUR))
@@ -35,6 +36,6 @@ def assert_matches(name, results):
     """`results` are the first few of the expected ones."""
     assert len(results) > 0
     for got, truth in zip(results, expected(name), strict=False):
-        got = got.detach().cpu() if torch.is_tensor(got) else got
+        got = got.detach().cpu() if hasattr(got, "detach") else got
         assert tuple(got.shape) == truth.shape
         np.testing.assert_allclose(got, truth, rtol=0, atol=2e-5 * np.abs(truth).max())

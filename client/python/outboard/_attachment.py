@@ -99,6 +99,13 @@ class Attachment:
         with self._lock:
             return int(self._conversation.ask(descriptor, **kind).region)
 
+    def prepare(self, **request: Any) -> Any:
+        """None if the call is too long for a packet."""
+        if request["call"].ByteSize() > _LARGEST_PACKET // 2:
+            return None
+        with self._lock:
+            return self._conversation.ask(prepare=request).prepared
+
     def host_region(self, block: Block) -> int:
         with self._lock:
             if block not in self._host_regions:

@@ -17,7 +17,7 @@ _FEWEST_SEPARABLE_TAPS = 8
 
 def _integers(name: str, value: Any, counts: tuple[int, ...], expected: str) -> list[int]:
     try:
-        many = isinstance(value, list | tuple) or getattr(value, "ndim", 0)
+        many = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
         items = [operator.index(item) for item in (value if many else [value])]
     except (TypeError, ValueError):
         items = []

@@ -41,6 +41,8 @@ class Rule(NamedTuple):
     saves: Callable[[Mapping[str, Any]], tuple[str, ...]]  # Inputs and outputs, where present.
     backward: Callable[[Step], Tensors]
     residuals: tuple[str, ...] = ()  # Outputs that are asked for only to be saved.
+    # A saved input of which only the shape matters, unless the second one needs a gradient.
+    shape_unless: tuple[str, str] | None = None
 
 
 def _is_piecewise_linear(attributes: Mapping[str, Any]) -> bool:
@@ -154,7 +156,7 @@ RULES = {
     "filtered_lrelu": Rule(lambda _: ("b", "fu", "fd", "signs"), _filtered_lrelu, ("signs",)),
     "filtered_lrelu_grad": Rule(lambda _: ("fu", "fd", "signs"), _filtered_lrelu_grad),
     "filtered_lrelu_grad2": Rule(lambda _: ("vb", "fu", "fd", "signs"), _filtered_lrelu_grad2),
-    "resample": Rule(lambda _: ("x", "coords"), _resample),
+    "resample": Rule(lambda _: ("x", "coords"), _resample, shape_unless=("x", "coords")),
     "resample_grad": Rule(lambda _: ("x", "coords", "dy"), _resample_grad),
     "resample_grad2": Rule(lambda _: (), _no_third_order),
 }

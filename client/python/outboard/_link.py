@@ -99,11 +99,13 @@ class Link(Engine):
     def _prepare(self, signature: Signature) -> Prepared:
         call = _protocol.call_message(signature, self.token())
         with self.noticing_loss():
-            if self._lanes is None:
+            if self._lanes is None or self.attachment is None:
                 plan = self.channel.unary("Plan", call=call)
                 self.report_slow_kernel(signature, plan.slow_kernel)
                 return Prepared(signature, _protocol.specs_of(plan))
-            kept = self.channel.unary("Prepare", call=call, in_place=signature.in_place)
+            request = {"call": call, "in_place": signature.in_place}
+            # Augmentation makes new shapes at every step, just when the GPU is waiting for work.
+            kept = self.attachment.prepare(**request) or self.channel.unary("Prepare", **request)
         outputs = _protocol.specs_of(kept.plan)
         extents = [spec.extent for spec in (*dict(signature.inputs).values(), *outputs)]
         handle = self._lanes.adopt(kept.id, [*extents, kept.workspace_bytes])

@@ -1,7 +1,7 @@
 """gRPC for a forked child, by way of a fresh process.
 
-A child inherits gRPC's locks without its threads, and can hang in it. On a local socket only
-preparing a call comes this way; running it does not.
+A child inherits gRPC's locks without its threads, and can hang in it. On a local socket, ordinary
+calls do not come this way.
 """
 
 import contextlib

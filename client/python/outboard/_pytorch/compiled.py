@@ -24,7 +24,7 @@ def _plain(value: Any) -> Any:
     return guard_scalar(value) if isinstance(value, symbolic) else value
 
 
-@torch.compiler.assume_constant_result  # type: ignore[no-untyped-call, untyped-decorator]
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _encoded(*parts: Any) -> str:
     return json.dumps(parts)
 

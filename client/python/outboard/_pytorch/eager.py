@@ -35,6 +35,7 @@ class _Shortcut:
         names = [*call.inputs, *self.call.outputs]
         self.saved_names = [name for name in rule.saves(call.attributes) if name in names]
         self.saved = [names.index(name) for name in self.saved_names]
+        self.shape_unless = rule.shape_unless and tuple(map(names.index, rule.shape_unless))
         # For when gradients are recorded, if that is another call.
         self.recorded = _Shortcut(call, rule.residuals) if rule.residuals != residuals else None
         self._prepared: Prepared | None = None
@@ -82,11 +83,21 @@ class _Shortcut:
         return outputs
 
 
+def _without_unneeded_values(tensors: Tensors, index: int, unless: int) -> Tensors:
+    tensor = tensors[index]
+    if tensors[unless].requires_grad or not tensor.is_contiguous():
+        return tensors
+    return *tensors[:index], tensor.new_empty(()).expand_as(tensor), *tensors[index + 1 :]
+
+
 class OutboardOperator(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, shortcut: _Shortcut, *inputs: torch.Tensor) -> Tensors:
         outputs = shortcut.run(inputs)
-        ctx.to_save = tuple(map((inputs + outputs).__getitem__, shortcut.saved))
+        tensors = inputs + outputs
+        if shortcut.shape_unless:
+            tensors = _without_unneeded_values(tensors, *shortcut.shape_unless)
+        ctx.to_save = tuple(map(tensors.__getitem__, shortcut.saved))
         ctx.shortcut = shortcut
         return outputs[: shortcut.results]
 

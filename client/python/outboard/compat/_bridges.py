@@ -20,10 +20,9 @@ Run = Callable[[], None]
 @contextlib.contextmanager
 def _lent(name: str, **contents: Any) -> Iterator[None]:
     """A stand-in for a removed module. Only the import in progress gets to see it."""
-    package = name.partition(".")[0]
-    names = (
-        set() if package in sys.modules or importlib.util.find_spec(package) else {package, name}
-    )
+    parts = name.split(".")
+    exists = parts[0] in sys.modules or importlib.util.find_spec(parts[0])
+    names = [] if exists else [".".join(parts[: i + 1]) for i in range(len(parts))]
     for each in names:
         vars(sys.modules.setdefault(each, ModuleType(each))).update(contents)
     try:
@@ -79,7 +78,9 @@ def _tflib(module: ModuleType, run: Run) -> None:
         from outboard.compat import _tensorflow_1
 
         _tensorflow_1.offer_to(folder.parents[module.__name__.count(".")])
-    run()
+    # TensorFlow no longer brings TensorBoard, which serves only a layout that is off by default.
+    with _lent("tensorboard.plugins.custom_scalar", summary=None, layout_pb2=None):
+        run()
 
 
 class _MissingExtension(importlib.abc.Loader):

@@ -58,7 +58,7 @@ def _keep_mixtures_exact(module: ModuleType, run: Callable[[], None]) -> None:
     vars(module)["_grid_sample"] = grid_sample
 
 
-WRAPPERS = {
+WRAPPERS: dict[str, Callable[[ModuleType, Callable[[], None]], None]] = {
     "phiml.math._ops": _keep_mixtures_exact,
     **{
         f"phiml.backend.{module}": functools.partial(_serve, backend_class, ops)
