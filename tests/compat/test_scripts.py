@@ -110,6 +110,8 @@ def test_tensorflow_1_names_reach_only_the_repository(tmp_path):
     files = {
         "dnnlib/tflib/__init__.py": "from . import tfutil\nfrom tensorboard import summary",
         "dnnlib/tflib/tfutil.py": "import tensorflow as tf\nimport tensorflow.contrib\ntf.Session",
+        "dnnlib/__init__.py": "from . import util",
+        "dnnlib/util.py": "def get_module_from_obj_name(obj_name): return obj_name",
         "env/site-packages/library.py": "import tensorflow as tf",
     }
     write_tree(tmp_path, FILES | files)
@@ -117,7 +119,8 @@ def test_tensorflow_1_names_reach_only_the_repository(tmp_path):
         import sys, tensorflow as tf
         from dnnlib.tflib.ops.upfirdn_2d import upsample_2d
         sys.path.append("env/site-packages")
-        import library
+        import dnnlib, library
+        assert dnnlib.util.get_module_from_obj_name("tf.train") == "tensorflow.compat.v1.train"
         x = tf.placeholder(tf.float32, [None, 1, 1, 2])
         y = upsample_2d(x)
         shifted = tf.contrib.image.transform(y[:, 0, :, :, None], [1, 0, 1, 0, 1, 0, 0, 0.0])

@@ -75,3 +75,10 @@ def test_errors_are_raised_while_tracing():
         tf.function(lambda x: ops.bias_act(x), jit_compile=True)(X)
     with tf.Graph().as_default(), pytest.raises(outboard.InvalidArgumentError, match=r"^b: "):
         ops.bias_act(tf.compat.v1.placeholder(tf.float32, (None, 3)), BIAS[:2])
+
+
+def test_unknown_batch_beside_a_known_one():
+    sample = tf.function(lambda x: ops.grid_sample(x, LAYERS["grid_sample"][1]))
+    traced = sample.get_concrete_function(tf.TensorSpec((None, *X.shape[1:])))
+    assert traced.output_shapes == (2, 3, 5, 4)
+    assert_matches("grid_sample", [traced(tf.constant(X))])

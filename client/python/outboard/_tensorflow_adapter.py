@@ -46,13 +46,18 @@ def _static_outputs(call: Call) -> list[Any]:
     if unknown:
         raise invalid(unknown[0], "has an unknown rank; give it one with tf.ensure_shape")
 
+    # An unknown batch must be that of another input, or be broadcast to it.
+    batches = [t.shape.as_list()[0] for t in call.inputs.values() if t.shape.rank > 2]
+    batch = next((size for size in batches if size not in (None, 1)), None)
+
+    def spec_with(size: int, tensor: Any) -> Spec:
+        sizes = tensor.shape.as_list()
+        if sizes[:1] == [None]:
+            sizes[0] = batch
+        return Spec.contiguous(tensor.dtype.name, tuple(size if n is None else n for n in sizes))
+
     def outputs_with(size: int) -> tuple[Spec, ...]:
-        specs = [
-            Spec.contiguous(
-                t.dtype.name, tuple(size if n is None else n for n in t.shape.as_list())
-            )
-            for t in call.inputs.values()
-        ]
+        specs = [spec_with(size, tensor) for tensor in call.inputs.values()]
         return RowMajorCall(call, specs, None).outputs
 
     try:

@@ -77,7 +77,8 @@ def _tflib(module: ModuleType, run: Run) -> None:
     if utilities.is_file() and b"import tensorflow.contrib" in utilities.read_bytes():
         from outboard.compat import _tensorflow_1
 
-        _tensorflow_1.offer_to(folder.parents[module.__name__.count(".")])
+        util = sys.modules.get(module.__name__.removesuffix("tflib") + "util")
+        _tensorflow_1.offer_to(folder.parents[module.__name__.count(".")], util)
     # TensorFlow no longer brings TensorBoard, which serves only a layout that is off by default.
     with _lent("tensorboard.plugins.custom_scalar", summary=None, layout_pb2=None):
         run()

@@ -1,6 +1,7 @@
 """Gives one repository's modules TensorFlow 1's names, on TensorFlow 2."""
 
 import builtins
+import re
 import sys
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -50,7 +51,19 @@ def _version_1() -> ModuleType:
     return module
 
 
-def offer_to(repository: Path) -> None:
+def _look_up_names_in_version_1(util: ModuleType) -> None:
+    """dnnlib finds optimisers by names such as "tf.train.AdamOptimizer"."""
+    original = util.get_module_from_obj_name
+
+    def find(obj_name: str) -> Any:
+        return original(
+            re.sub(r"^(tf|tensorflow)\.(?!compat\.)", "tensorflow.compat.v1.", obj_name)
+        )
+
+    vars(util)["get_module_from_obj_name"] = find
+
+
+def offer_to(repository: Path, util: ModuleType | None) -> None:
     if tf.__version__.startswith("1."):
         return
     stand_in, usual_import = _version_1(), builtins.__import__
@@ -71,6 +84,8 @@ def offer_to(repository: Path) -> None:
 
     tf.compat.v1.disable_v2_behavior()
     builtins.__import__ = importing
+    if util and hasattr(util, "get_module_from_obj_name"):
+        _look_up_names_in_version_1(util)
     for module in list(sys.modules.values()):
         scope = vars(module) if type(module) is ModuleType else {}
         if scope.get("tf") is tf and belongs(scope):
