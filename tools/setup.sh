@@ -36,7 +36,7 @@ install_python_packages() {
   [[ -x .venv/bin/pip ]] || /usr/bin/python3 -m venv .venv
   export PATH=$PWD/.venv/bin:$PATH
   cmp -s requirements-dev.txt .venv/installed.txt && return
-  say "Installing Python packages into .venv (about 3 GB, most of it PyTorch)"
+  say "Installing Python packages into .venv (about 4 GB, most of it PyTorch and TensorFlow)"
   pip install -q -r requirements-dev.txt
   cp requirements-dev.txt .venv/installed.txt
 }

@@ -8,7 +8,7 @@
 namespace outboard::server {
 namespace {
 
-constexpr int64_t kMostSlices = 16;
+constexpr int64_t kMostSlices = 24;
 constexpr int64_t kSmallestSlice = 4 << 20;
 // A host tensor that is not cut is uploaded for each slice.
 constexpr int64_t kLargestRepeated = 64 << 10;

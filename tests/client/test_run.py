@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from outboard import _connection, _cuda
+from outboard import _cli, _connection, _cuda
 from outboard._local_server import local_server
 from outboard._run import mps
 from support import eventually, running
@@ -57,6 +57,15 @@ class TestOnTheCpu:
         done = finish(*RUN, sys.executable, "-c", CALL)
         assert (done.returncode, done.stdout) == (0, "[2.0, 4.0] cpu\n")
         assert "no usable GPU" in done.stderr
+
+    def test_no_compiler_is_needed(self):
+        done = finish(*RUN, sys.executable, "-c", CALL, env={**os.environ, "PATH": ""})
+        assert done.stdout == "[2.0, 4.0] cpu\n"
+
+    def test_another_system_is_named(self, monkeypatch, capsys):
+        monkeypatch.setattr("platform.system", lambda: "Windows")
+        assert _cli.main() == 1
+        assert "Windows is not supported" in capsys.readouterr().err
 
     @pytest.mark.parametrize(
         ("command", "status"),

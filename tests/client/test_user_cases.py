@@ -1,6 +1,8 @@
 """Faults that users of the existing operators reported."""
 
 import math
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -159,3 +161,14 @@ def test_clamped_elements_get_no_gradient(dtype, clamp):
     x = torch.tensor([1, 300], dtype=dtype, requires_grad=True)
     ops.bias_act(x, clamp=clamp).sum().backward()
     assert x.grad.tolist() == [1, 0]
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_tensors_on_the_second_gpu():
+    code = """
+import torch, outboard.torch as ops
+y = ops.bias_act(torch.ones(2, device="cuda:1"), gain=3)
+print(y.device, y.tolist(), torch.cuda.current_device(), torch.cuda.memory_allocated(0))
+"""
+    command = sys.executable, "-m", "outboard", "run", "--", sys.executable, "-c", code
+    assert subprocess.check_output(command, text=True, timeout=120) == "cuda:1 [3.0, 3.0] 0 0\n"

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import platform
 import shlex
 import sys
 from pathlib import Path
@@ -69,6 +70,9 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> int:
+    if platform.system() != "Linux":
+        print(f"outboard: {platform.system()} is not supported; use Linux or WSL2", file=sys.stderr)
+        return 1
     if sys.argv[1:2] == ["serve"]:
         server = str(built_file("outboard-server"))
         os.execv(server, [server, *sys.argv[2:]])
