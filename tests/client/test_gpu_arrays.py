@@ -5,6 +5,7 @@ import torch
 
 import outboard
 import outboard.torch as ops
+from outboard._local_server import local_server
 from support import eventually, growth
 
 pytestmark = pytest.mark.gpu
@@ -70,3 +71,12 @@ def test_server_that_cannot_share_the_gpu(server_on, server_device, address, siz
     assert len(caught) == 1
     assert torch.equal(y, 2 * x.T)
     assert not around[:, 1::2].any()
+
+
+@pytest.mark.gpu
+def test_gpu_newer_than_the_toolkit_runs_from_ptx():
+    """With this variable, the driver ignores machine code, as it must on a future card."""
+    with local_server("--device=cuda:0", launcher=["env", "CUDA_FORCE_PTX_JIT=1"]) as server:
+        connection = outboard.connect(server.address)
+        assert outboard.bias_act([1, 2], gain=2).tolist() == [2, 4]
+        connection.close()
