@@ -76,7 +76,7 @@ def _backward(static: _Static, residuals: Any, cotangents: Any) -> tuple[Any, ..
     dense = {
         name: jnp.zeros(given.shape, given.dtype) if isinstance(given, SymbolicZero) else given
         for name, given in zip(static.outputs, cotangents, strict=True)
-        if given.dtype != jax.dtypes.float0 and name not in RULES[static.operator].residuals
+        if name not in RULES[static.operator].residuals
     }
     shapes = dict(zip(static.inputs, known.shapes, strict=True))
     step = Step(apply, dict(static.attributes), shapes, saved, dense, known.needed)

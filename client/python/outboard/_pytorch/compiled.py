@@ -7,13 +7,12 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
-from outboard import _connection
 from outboard._call import Call
 from outboard._errors import InvalidArgumentError
 from outboard._gradients import RULES, to_save
 from outboard._pytorch import eager
 from outboard._pytorch.shared import Record, Tensors, normalized
-from outboard._signature import Signature
+from outboard._row_major import RowMajorCall
 from outboard._view import Spec, checked_dtype
 
 
@@ -68,7 +67,7 @@ def _planned(call: Call, grown: object = None) -> tuple[Spec, ...]:
         )
         for name, tensor in call.inputs.items()
     ]
-    return _connection.current()._engine().prepare(Signature.of(call, specs, None)).outputs
+    return RowMajorCall(call, specs, None).outputs
 
 
 def _places_of(symbol: Any, call: Call, outputs: Sequence[Spec]) -> list[tuple[int, int]] | None:

@@ -1,6 +1,6 @@
 """What the ways into PyTorch have in common."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,7 +31,7 @@ def normalized(call: Call) -> Call:
 
 
 class Record:
-    """What backward needs of a call, apart from the `tensors` that it is given to save."""
+    """What backward needs of a call, apart from the saved tensors."""
 
     def __init__(self, call: Call, outputs: Sequence[torch.Tensor], apply: Apply) -> None:
         self._call = call._replace(inputs={})
@@ -44,10 +44,10 @@ class Record:
     ) -> list[torch.Tensor | None]:
         call = self._call
         rule = RULES[call.operator]
-        given: Mapping[str, Any] = dict(zip(call.outputs, cotangents, strict=False))
+        given = dict(zip(call.outputs, cotangents, strict=False))
         needed = frozenset(name for name, need in zip(self._shapes, needs, strict=True) if need)
         tensors = dict(zip(self._names, saved, strict=True))
         found = rule.backward(
-            Step(self._apply, call.attributes, self._shapes, tensors, dict(given), needed)
+            Step(self._apply, call.attributes, self._shapes, tensors, given, needed)
         )
         return [found.get(name) if name in needed else None for name in self._shapes]

@@ -50,11 +50,13 @@ class Finder(importlib.abc.MetaPathFinder):
         return spec
 
 
+def _only_asking() -> bool:
+    asking = importlib.util.find_spec.__code__
+    return any(frame.f_code is asking for frame, _ in traceback.walk_stack(None))
+
+
 def _part_of_a_repository(name: str, spec: ModuleSpec | None) -> ModuleSpec | None:
-    only_asking = any(
-        frame.f_code is importlib.util.find_spec.__code__ for frame, _ in traceback.walk_stack(None)
-    )
-    if spec is None and not only_asking:
+    if spec is None and not _only_asking():
         raise ModuleNotFoundError(
             f"No module named '{name}'. A saved StyleGAN network needs the folders torch_utils and "
             "dnnlib of the repository that wrote it; add that repository to PYTHONPATH. Outboard "

@@ -118,10 +118,11 @@ def _contents(module: str, family: Family, defined: dict[str, ast.arguments]) ->
     return contents
 
 
-def _family_of(spec: ModuleSpec, tree: ast.Module) -> Family | None:
+def _family_of(
+    spec: ModuleSpec, tree: ast.Module, defined: dict[str, ast.arguments]
+) -> Family | None:
     """None for a module that only shares the name."""
     package, _, leaf = spec.name.rpartition(".")
-    defined = _definitions(tree)
     families = FAMILIES[leaf]
     main = families[0].names.split()[0]
     is_nvidias = package == _NVIDIAS_PACKAGE and families[0].module == "_nvidia"
@@ -160,12 +161,12 @@ def wrapper_for(spec: ModuleSpec) -> Callable[[ModuleType, Callable[[], None]], 
         return None
     try:
         with tokenize.open(str(spec.origin)) as file:
-            source = file.read()
-        tree = ast.parse(source)
-        family = _family_of(spec, tree)
+            tree = ast.parse(file.read())
+        defined = _definitions(tree)
+        family = _family_of(spec, tree, defined)
         if family is None:
             return None
-        contents = _contents(spec.name, family, _definitions(ast.parse(source)))
+        contents = _contents(spec.name, family, defined)
     except (OSError, SyntaxError, ValueError):
         return None  # Python's own import will report it.
     except _Refusal as reason:
