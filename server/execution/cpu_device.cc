@@ -28,7 +28,7 @@ class CpuDevice final : public Device {
       if (!value.temporary) continue;
       view.data = temporaries.emplace_back(AllocateHost(view.spec.extent_bytes())).get();
     }
-    const BoundWork bound(work, views);
+    const BoundWork bound(work.steps, views, work.traffic);
     const auto workspace = AllocateHost(bound.workspace_bytes());
     bound.Run(workspace.get(), pool_);
     std::vector<double> seconds;

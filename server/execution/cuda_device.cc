@@ -52,57 +52,61 @@ class CudaDevice final : public Device {
   }
 
  private:
-  // Some work with all its memory.
-  struct Part {
-    Part(Work& work, int gpu, cudaStream_t stream, ThreadPool& pool)
-        : stream(stream),
-          session(work, gpu, stream, pool),
-          bound(work, session.views()),
-          workspace(session.Allocate(bound.workspace_bytes())) {}
-
-    void Enqueue() const { bound.Run(workspace, stream); }
-
-    cudaStream_t stream;
-    Session session;
-    BoundWork bound;
-    std::byte* workspace;
-  };
-
   std::vector<double> Execute(Work& work) override {
     Select();
-    if (Slices slices(work); !slices.all().empty()) {
-      ExecuteOverlapped(slices.all(), work.traffic);
+    const Slices slices(work);
+    const auto stream = BorrowStream();
+    Session session(work, slices, gpu_, stream.get(), pool_);
+    if (!slices.all().empty()) {
+      ExecuteOverlapped(work, slices, session);
       return {};
     }
-    const auto stream = BorrowStream();
-    Part part(work, gpu_, stream.get(), pool_);
-    std::byte* flush = part.session.Allocate(work.timed_runs > 0 ? kCacheFlushBytes : 0);
+    const BoundWork bound(work.steps, session.views(), work.traffic);
+    std::byte* workspace = session.Allocate(bound.workspace_bytes());
+    std::byte* flush = session.Allocate(work.timed_runs > 0 ? kCacheFlushBytes : 0);
     ReportMemory();
 
-    part.session.Upload();
-    part.Enqueue();
+    const auto enqueue = [&] { bound.Run(workspace, stream.get()); };
+    session.Upload();
+    enqueue();
     std::vector<double> seconds(work.timed_runs);
-    for (double& time : seconds) time = TimeOnGpu([&] { part.Enqueue(); }, flush, stream.get());
-    part.session.Download();
-    part.session.Finish();
+    for (double& time : seconds) time = TimeOnGpu(enqueue, flush, stream.get());
+    session.Download();
+    session.Finish();
     return seconds;
   }
 
-  void ExecuteOverlapped(std::vector<Work>& slices, Traffic& traffic) {
+  void ExecuteOverlapped(Work& work, const Slices& slices, Session& session) {
+    const auto bind = [&](const Slices::Slice& slice, Traffic& traffic) {
+      return BoundWork(slices.StepsOf(slice), slices.ViewsOf(slice, session.views()), traffic);
+    };
+    // All but the last slice are alike.
+    Traffic uncounted;
+    const int64_t workspace_bytes =
+        std::max(bind(slices.all().front(), uncounted).workspace_bytes(),
+                 bind(slices.all().back(), uncounted).workspace_bytes());
     const std::array streams = {BorrowStream(), BorrowStream(), BorrowStream()};
-    std::list<Part> parts;
-    for (Work& slice : slices) {
-      parts.emplace_back(slice, gpu_, streams[parts.size() % streams.size()].get(), pool_);
-      traffic.transferred_bytes += slice.traffic.transferred_bytes;
-      traffic.rearranged_bytes += slice.traffic.rearranged_bytes;
-    }
+    std::array<std::byte*, streams.size()> workspaces = {};
+    for (std::byte*& workspace : workspaces) workspace = session.Allocate(workspace_bytes);
     ReportMemory();
-    for (const Part& part : parts) {
-      part.session.Upload();
-      part.Enqueue();
-      part.session.Download();
+    session.Upload();
+    session.Finish();
+
+    const absl::Cleanup outlast_gpu = [&] {
+      for (const auto& stream : streams) cudaStreamSynchronize(stream.get());
+    };
+    const std::vector<TensorView> host = work.views();
+    for (size_t turn = 0; const Slices::Slice& slice : slices.all()) {
+      const auto on_host = slices.ViewsOf(slice, host);
+      const auto on_gpu = slices.ViewsOf(slice, session.views());
+      session.TransferSlice(false, on_host, on_gpu, streams[turn].get());
+      bind(slice, work.traffic).Run(workspaces[turn], streams[turn].get());
+      session.TransferSlice(true, on_gpu, on_host, streams[turn].get());
+      turn = (turn + 1) % streams.size();
     }
-    for (const Part& part : parts) part.session.Finish();
+    for (const auto& stream : streams) {
+      CheckCuda(cudaStreamSynchronize(stream.get()), "running the call");
+    }
   }
 
   void Select() const { CheckCuda(cudaSetDevice(gpu_), "selecting the GPU"); }

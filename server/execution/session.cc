@@ -10,6 +10,11 @@ namespace {
 // Pinning a region takes about 0.1 ms per MB, once.
 constexpr int64_t kSmallestPinned = 256 << 10;
 
+void Transfer(const TensorView& from, const TensorView& to, cudaStream_t stream) {
+  CheckCuda(cudaMemcpyAsync(to.data, from.data, to.spec.extent_bytes(), cudaMemcpyDefault, stream),
+            "copying a tensor");
+}
+
 }  // namespace
 
 Session::Memory::~Memory() {
@@ -25,12 +30,12 @@ std::byte* Session::Memory::Allocate(int64_t bytes) {
   return static_cast<std::byte*>(memory);
 }
 
-Session::Session(Work& work, int gpu, cudaStream_t stream, ThreadPool& pool)
+Session::Session(Work& work, const Slices& slices, int gpu, cudaStream_t stream, ThreadPool& pool)
     : stream_(stream), pool_(pool), memory_(stream) {
-  for (size_t i = 0; i < work.values.size(); ++i) views_.push_back(Place(work, i, gpu));
+  for (size_t i = 0; i < work.values.size(); ++i) views_.push_back(Place(work, i, gpu, slices));
 }
 
-TensorView Session::Place(Work& work, size_t index, int gpu) {
+TensorView Session::Place(Work& work, size_t index, int gpu, const Slices& slices) {
   const Value& value = work.values[index];
   const TensorView& host = value.view;
   const int64_t extent = host.spec.extent_bytes();
@@ -40,9 +45,14 @@ TensorView Session::Place(Work& work, size_t index, int gpu) {
   const bool gaps = extent > host.spec.elements() * SizeOf(host.spec.dtype);
   const bool pins = !gaps && extent >= kSmallestPinned && !value.lease.regions.empty();
   std::byte* pinned = pins ? value.lease.first().Pin(gpu) : nullptr;
+  const bool whole = slices.all().empty();
+  if (!whole && slices.cuts(index)) {
+    sliced_.emplace_back(index, value.is_output);
+    work.traffic.transferred_bytes += extent;
+    return {host.spec, Allocate(extent)};
+  }
   // The kernel then does the transfer itself, so upload, arithmetic and download all overlap.
-  // Slices overlap anyway, and the copy engines are faster.
-  if (pinned != nullptr && !work.is_slice && host.spec.dense() &&
+  if (pinned != nullptr && whole && host.spec.dense() &&
       work.AccessesTo(index) == std::vector{Access::kStreamed}) {
     work.traffic.transferred_bytes += extent;
     return {host.spec, pinned + (host.data - value.lease.first().base())};
@@ -60,22 +70,24 @@ TensorView Session::Place(Work& work, size_t index, int gpu) {
   return mirror.gpu;
 }
 
-void Session::Transfer(const TensorView& from, const TensorView& to) const {
-  CheckCuda(cudaMemcpyAsync(to.data, from.data, to.spec.extent_bytes(), cudaMemcpyDefault, stream_),
-            "copying a tensor");
+void Session::TransferSlice(bool outputs, const std::vector<TensorView>& from,
+                            const std::vector<TensorView>& to, cudaStream_t stream) const {
+  for (const auto& [index, is_output] : sliced_) {
+    if (is_output == outputs) Transfer(from[index], to[index], stream);
+  }
 }
 
 void Session::Upload() const {
   for (const Mirror& mirror : mirrors_) {
     if (mirror.is_output) continue;
     if (mirror.packing) Copy(mirror.host, mirror.packed, pool_);
-    Transfer(mirror.packed, mirror.gpu);
+    Transfer(mirror.packed, mirror.gpu, stream_);
   }
 }
 
 void Session::Download() const {
   for (const Mirror& mirror : mirrors_) {
-    if (mirror.is_output) Transfer(mirror.gpu, mirror.packed);
+    if (mirror.is_output) Transfer(mirror.gpu, mirror.packed, stream_);
   }
 }
 

@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/core/thread_pool.h"
-#include "server/execution/work.h"
+#include "server/execution/slices.h"
 
 namespace outboard::server {
 
@@ -11,16 +11,19 @@ namespace outboard::server {
 class Session {
  public:
   // Gives every value a place that the GPU can use. Throws if memory runs out.
-  Session(Work& work, int gpu, cudaStream_t stream, ThreadPool& pool);
+  Session(Work& work, const Slices& slices, int gpu, cudaStream_t stream, ThreadPool& pool);
 
   const std::vector<TensorView>& views() const { return views_; }
 
   // Freed with the session.
   std::byte* Allocate(int64_t bytes) { return memory_.Allocate(bytes); }
 
-  // For pinned memory, these two only enqueue.
+  // Of the tensors that are not cut into slices. For pinned memory, these two only enqueue.
   void Upload() const;
   void Download() const;
+  // Enqueues a slice's inputs or outputs on another stream, given its views on both sides.
+  void TransferSlice(bool outputs, const std::vector<TensorView>& from,
+                     const std::vector<TensorView>& to, cudaStream_t stream) const;
   // Waits for the stream, and completes the outputs.
   void Finish() const;
 
@@ -47,12 +50,12 @@ class Session {
     bool is_output;
   };
 
-  TensorView Place(Work& work, size_t index, int gpu);
-  void Transfer(const TensorView& from, const TensorView& to) const;
+  TensorView Place(Work& work, size_t index, int gpu, const Slices& slices);
 
   cudaStream_t stream_;
   ThreadPool& pool_;
   std::vector<Mirror> mirrors_;
+  std::vector<std::pair<size_t, bool>> sliced_;  // Each value, and whether it is an output.
   std::vector<TensorView> views_;
   Memory memory_;
 };

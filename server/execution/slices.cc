@@ -8,10 +8,8 @@
 namespace outboard::server {
 namespace {
 
-constexpr int64_t kMostSlices = 24;
+constexpr int64_t kMostSlices = 32;
 constexpr int64_t kSmallestSlice = 4 << 20;
-// A host tensor that is not cut is uploaded for each slice.
-constexpr int64_t kLargestRepeated = 64 << 10;
 
 bool InSharedHostMemory(const Value& value) {
   return !value.lease.regions.empty() && !value.on_gpu();
@@ -36,8 +34,7 @@ int64_t FindBatch(const Work& work, std::vector<bool>& batched) {
     const int64_t whole = std::ranges::count(accesses, Access::kAny);
     batched.push_back(whole == 0);
     if (whole > 0) {
-      const bool repeatable = value.on_gpu() || spec.extent_bytes() <= kLargestRepeated;
-      if (value.is_output || whole < std::ssize(accesses) || !repeatable) return 0;
+      if (value.is_output || whole < std::ssize(accesses)) return 0;
       continue;
     }
     const bool asynchronous = value.temporary || !value.lease.regions.empty();
@@ -58,34 +55,38 @@ Slices::Slices(const Work& work) {
   for (const Value& value : work.values)
     bytes += InSharedHostMemory(value) ? value.view.spec.extent_bytes() : 0;
   if (bytes < 2 * kSmallestSlice || work.timed_runs > 0 || WritesInPlace(work)) return;
-  std::vector<bool> batched;
-  const int64_t batch = FindBatch(work, batched);
+  const int64_t batch = FindBatch(work, batched_);
   if (batch < 2) return;
   const int64_t each = CeilDiv(batch, std::min(kMostSlices, bytes / kSmallestSlice));
   try {
-    for (int64_t first = 0; first < batch; first += each)
-      slices_.push_back(Cut(work, batched, first, std::min(each, batch - first)));
+    for (int64_t first = 0; first < batch; first += each) {
+      PlanFor(slices_.emplace_back(Slice{first, std::min(each, batch - first)}), work);
+    }
   } catch (const Error&) {
     slices_.clear();  // A bias along the batch, say.
   }
 }
 
-Work Slices::Cut(const Work& work, const std::vector<bool>& batched, int64_t first, int64_t count) {
-  Work slice{.values = work.values, .steps = work.steps, .is_slice = true};
-  for (size_t i = 0; i < batched.size(); ++i) {
-    if (!batched[i]) continue;
-    TensorView& view = slice.values[i].view;
-    view.spec.shape[0] = count;
-    if (view.data != nullptr) view.data += first * view.spec.strides[0] * SizeOf(view.spec.dtype);
+std::vector<TensorView> Slices::ViewsOf(const Slice& slice, std::vector<TensorView> whole) const {
+  for (size_t i = 0; i < whole.size(); ++i) {
+    if (!batched_[i]) continue;
+    auto& [spec, data] = whole[i];
+    spec.shape[0] = slice.count;
+    if (data != nullptr) data += slice.first * spec.strides[0] * SizeOf(spec.dtype);
   }
-  for (Step& step : slice.steps) {
+  return whole;
+}
+
+void Slices::PlanFor(const Slice& slice, const Work& work) {
+  if (steps_.contains(slice.count)) return;
+  const std::vector<TensorView> views = ViewsOf(slice, work.views());
+  for (Step& step : steps_[slice.count] = work.steps) {
     Signature signature = step.plan->signature();
-    for (auto& [name, spec] : signature.inputs) spec = slice.values[step.inputs.at(name)].view.spec;
+    for (auto& [name, spec] : signature.inputs) spec = views[step.inputs.at(name)].spec;
     step.plan = &plans_.emplace_back(MakePlan(signature, step.plan->backend()));
     for (const auto& [name, index] : step.outputs)
-      step.plan->ValidateOutput(name, slice.values[index].view.spec);
+      step.plan->ValidateOutput(name, views[index].spec);
   }
-  return slice;
 }
 
 }  // namespace outboard::server

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 
 #include "server/execution/work.h"
 
@@ -10,16 +11,28 @@ namespace outboard::server {
 // overlaps with another's kernels and a third's download.
 class Slices {
  public:
-  // Empty unless the work can be cut and gains by it.
+  struct Slice {
+    int64_t first, count;
+  };
+
   explicit Slices(const Work& work);
 
-  std::vector<Work>& all() { return slices_; }
+  // Empty unless the work can be cut and gains by it.
+  const std::vector<Slice>& all() const { return slices_; }
+  // Whether slices take a part each of the value, or else share it.
+  bool cuts(size_t value) const { return batched_[value]; }
+
+  // `whole` has a view for each value.
+  std::vector<TensorView> ViewsOf(const Slice& slice, std::vector<TensorView> whole) const;
+  const std::vector<Step>& StepsOf(const Slice& slice) const { return steps_.at(slice.count); }
 
  private:
-  Work Cut(const Work& work, const std::vector<bool>& batched, int64_t first, int64_t count);
+  void PlanFor(const Slice& slice, const Work& work);
 
+  std::vector<bool> batched_;
   std::list<Plan> plans_;
-  std::vector<Work> slices_;
+  std::map<int64_t, std::vector<Step>> steps_;  // By a slice's count.
+  std::vector<Slice> slices_;
 };
 
 }  // namespace outboard::server

@@ -38,8 +38,14 @@ struct Work {
   std::vector<Value> values = {};
   std::vector<Step> steps = {};
   int timed_runs = 0;  // After the first run.
-  bool is_slice = false;
   Traffic traffic = {};
+
+  std::vector<TensorView> views() const {
+    std::vector<TensorView> views;
+    views.reserve(values.size());
+    for (const Value& value : values) views.push_back(value.view);
+    return views;
+  }
 
   // One for each use of the value.
   std::vector<Access> AccessesTo(size_t value) const {
@@ -58,11 +64,12 @@ struct Work {
 // The steps, bound to `views`. They share one workspace.
 class BoundWork {
  public:
-  BoundWork(Work& work, const std::vector<TensorView>& views) {
-    for (const Step& step : work.steps) {
+  BoundWork(const std::vector<Step>& steps, const std::vector<TensorView>& views,
+            Traffic& traffic) {
+    for (const Step& step : steps) {
       const Call& call = calls_.emplace_back(*step.plan, step.OperandsAmong(views));
       workspace_bytes_ = std::max(workspace_bytes_, call.workspace_bytes());
-      work.traffic.rearranged_bytes += call.rearranged_bytes();
+      traffic.rearranged_bytes += call.rearranged_bytes();
     }
   }
 
