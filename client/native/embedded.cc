@@ -48,6 +48,10 @@ bool EmbeddedCall::Run(CUstream stream, uint32_t /*staged*/, const uint64_t* add
     pointers[i] = std::bit_cast<std::byte*>(addresses[i]);
   }
   if (context_ == nullptr) {
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (operands[i].role != Role::kInput)
+        PreferHugePages(pointers[i], operands[i].spec.extent_bytes());
+    }
     route().Run(pointers, AllocateHost(route().workspace_bytes()).get(), Pool());
   } else {
     const ContextScope scope(context_);

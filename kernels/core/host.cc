@@ -1,6 +1,7 @@
 #include "kernels/core/host.h"
 
 #include <sched.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -13,6 +14,13 @@ int UsableCores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
+void PreferHugePages(std::byte* memory, int64_t bytes) {
+  constexpr int64_t kHugePage = 2 << 20;
+  const auto ragged = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory) % kHugePage);
+  const int64_t pages = (bytes - ragged) / kHugePage;
+  if (pages >= 2) madvise(memory + ragged, pages * kHugePage, MADV_HUGEPAGE);
+}
+
 std::shared_ptr<std::byte> AllocateHost(int64_t bytes) {
   if (bytes == 0) return nullptr;
   const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
@@ -21,6 +29,7 @@ std::shared_ptr<std::byte> AllocateHost(int64_t bytes) {
     throw Error(Code::kResourceExhausted,
                 Text("cannot allocate ", bytes, " bytes of host memory; split the call"));
   }
+  PreferHugePages(static_cast<std::byte*>(memory), bytes);
   return {static_cast<std::byte*>(memory), std::free};
 }
 

@@ -11,6 +11,10 @@ namespace outboard {
 
 int UsableCores();
 
+// For memory about to be written for the first time, where small pages' faults can cost more than
+// the arithmetic. NumPy gives the same hint; PyTorch does not.
+void PreferHugePages(std::byte* memory, int64_t bytes);
+
 // Uninitialised. Throws if there is too little.
 std::shared_ptr<std::byte> AllocateHost(int64_t bytes);
 

@@ -55,6 +55,10 @@ void WeightedSum(const Terms<A>& terms, A* sum, int64_t count) {
 
 template <class A>
 void Subsample(const A* from, int64_t stride, A* to, int64_t count) {
+  if (stride == 1) {
+    std::copy_n(from, count, to);
+    return;
+  }
   const hn::ScalableTag<A> d;
   const auto lanes = static_cast<int64_t>(hn::Lanes(d));
   int64_t i = 0;

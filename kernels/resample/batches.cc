@@ -42,21 +42,37 @@ class Batch {
     for (int d = 0; d < D; ++d)
       Subsample(coords + geometry_.axes[d].component, geometry_.coords.point, coordinates_[d],
                 count);
-    for (int at = 0; at < count; at += kLanes) LocateVector(at);
+    const int64_t stride = geometry_.coords.point;
+    for (int at = 0; at < count; at += kLanes) {
+      for (int d = 0; d < D; ++d) {
+        const int64_t within = stride == 1 ? geometry_.axes[d].component : d * kLanes;
+        __builtin_prefetch(coords + (kSize + at) * stride + within);
+      }
+      LocateVector(at);
+    }
   }
 
   void WriteValues() {
+    const auto steps = std::to_array(steps_);  // A copy, which no store can alias.
+    const int64_t next_row = geometry_.axes[std::max(D - 2, 0)].stride;
     for (int64_t c = 0; c < geometry_.channels && runs_ > 0; ++c) {
       const float* x = task_.x + InX(c);
+      float* y = task_.values + InY(0, c);
+      // The hardware cannot foresee the jumps to the next channel, or to the next row of points.
+      const bool last = c + 1 == geometry_.channels;
+      const float* next_x = task_.x + (last ? InX(0) + kSize : InX(c + 1));
+      const float* next_y = task_.values + (last ? InY(0, 0) + kSize : InY(0, c + 1));
       for (const Run& run : std::span(run_list_, runs_)) {
         auto sum = hn::Zero(kFloats);
         for (int tap = 0; tap < kTaps; ++tap) {
-          sum = hn::MulAdd(Load(weights_[tap] + run.at), Load(x + run.start + steps_[tap]), sum);
+          if (tap % 2 == 1) __builtin_prefetch(next_x + run.start + steps[tap] + kLanes / 2);
+          sum = hn::MulAdd(Load(weights_[tap] + run.at), Load(x + run.start + steps[tap]), sum);
         }
+        __builtin_prefetch(next_y + run.at, 1);
+        __builtin_prefetch(x + run.start + steps[kTaps - 1] + next_row, 0, 2);
         Store(hn::IfThenElse(MaskOf(run), sum, Load(row_ + run.at)), row_ + run.at);
       }
-      float* y = task_.values + InY(0, c);
-      for (int64_t i = 0, stride = geometry_.y.point; i < count_; ++i) y[i * stride] = row_[i];
+      Spread(y, geometry_.y.point);
     }
     for (const int i : std::span(loose_list_, loose_)) {
       const auto weights = WeightsOf(i);
@@ -104,10 +120,8 @@ class Batch {
         }
         Store(sum * hn::Set(kFloats, geometry_.axes[d].scale), row_ + at);
       }
-      float* target =
-          static_cast<float*>(task_.for_coords.data) + CoordsAt(0) + geometry_.axes[d].component;
-      for (int64_t i = 0, stride = geometry_.coords.point; i < count_; ++i)
-        target[i * stride] = row_[i];
+      Spread(static_cast<float*>(task_.for_coords.data) + CoordsAt(0) + geometry_.axes[d].component,
+             geometry_.coords.point);
     }
     for (const int i : std::span(edge_list_, near_edge_))
       Gather<float, D, 2, 1>(task_, batch_, first_ + i);
@@ -178,6 +192,14 @@ class Batch {
   int64_t InY(int i, int64_t channel) const {
     return batch_ * geometry_.y.batch + (first_ + i) * geometry_.y.point +
            channel * geometry_.y.channel;
+  }
+
+  void Spread(float* target, int64_t stride) const {
+    if (stride == 1) {
+      std::copy_n(row_, count_, target);
+    } else {
+      for (int64_t i = 0; i < count_; ++i) target[i * stride] = row_[i];
+    }
   }
 
   std::array<float, kTaps> WeightsOf(int i) const {
