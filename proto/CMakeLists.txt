@@ -14,7 +14,7 @@ add_custom_command(
   DEPENDS ${protos}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
-add_library(outboard_proto STATIC convert.cc local.cc ${generated})
+add_library(outboard_proto STATIC convert.cc flags.cc local.cc secrets.cc ${generated})
 target_include_directories(outboard_proto SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(outboard_proto PUBLIC outboard_types grpc_static)
 

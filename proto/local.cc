@@ -1,6 +1,8 @@
 #include "proto/local.h"
 
+#include <poll.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include <array>
@@ -18,14 +20,15 @@ struct Control {
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> bytes = {};
 };
 
-Descriptor OpenSocket(const std::string& path, decltype(connect)& join, std::string_view action) {
+Descriptor OpenSocket(const std::string& path, int type, decltype(connect)& join,
+                      std::string_view action) {
   sockaddr_un address = {.sun_family = AF_UNIX, .sun_path = {}};
   if (path.size() >= sizeof address.sun_path) {
     throw InvalidArgument("address", "the socket path '", Printable(path), "' has ", path.size(),
                           " bytes; shorten it to under ", sizeof address.sun_path);
   }
   path.copy(address.sun_path, path.size());
-  Descriptor endpoint(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
+  Descriptor endpoint(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
   if (!endpoint ||
       join(endpoint.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
     throw SystemError(Code::kUnavailable, Text(action, " ", Printable(path)));
@@ -48,6 +51,17 @@ std::string DefaultDirectory() {
 
 std::string DefaultAddress() { return Text("unix:", DefaultDirectory(), "/server.sock"); }
 
+void CheckDefaultDirectory() {
+  const std::string path = DefaultDirectory();
+  struct stat status = {};
+  if (lstat(path.c_str(), &status) == 0 && (!S_ISDIR(status.st_mode) || status.st_uid != getuid() ||
+                                            (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)) {
+    throw Error(
+        Code::kPermissionDenied,
+        Text(Printable(path), " is not a directory of yours alone; remove it, or give an address"));
+  }
+}
+
 std::optional<std::string> UnixPathOf(std::string_view address) {
   for (const std::string_view scheme : {"unix://", "unix:"}) {
     if (address.starts_with(scheme)) return std::string(address.substr(scheme.size()));
@@ -57,8 +71,8 @@ std::optional<std::string> UnixPathOf(std::string_view address) {
 
 std::string AttachmentPathOf(const std::string& socket_path) { return socket_path + ".attach"; }
 
-Descriptor ListenForPackets(const std::string& path) {
-  Descriptor listener = OpenSocket(path, bind, "listen on");
+Descriptor ListenAt(const std::string& path, int socket_type) {
+  Descriptor listener = OpenSocket(path, socket_type, bind, "listen on");
   if (listen(listener.get(), SOMAXCONN) != 0) {
     throw SystemError(Code::kUnavailable, Text("listen on ", Printable(path)));
   }
@@ -66,7 +80,12 @@ Descriptor ListenForPackets(const std::string& path) {
 }
 
 Descriptor ConnectForPackets(const std::string& path) {
-  return OpenSocket(path, connect, "connect to");
+  return OpenSocket(path, SOCK_SEQPACKET, connect, "connect to");
+}
+
+bool HasHungUp(const Descriptor& socket) {
+  pollfd watched = {.fd = socket.get(), .events = POLLRDHUP, .revents = 0};
+  return poll(&watched, 1, 0) > 0;
 }
 
 bool SendPacket(const Descriptor& socket, const google::protobuf::MessageLite& message,

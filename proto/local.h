@@ -3,6 +3,7 @@
 #pragma once
 
 #include <google/protobuf/message_lite.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cstddef>
@@ -31,6 +32,7 @@ class Descriptor {
   }
 
   int get() const { return number_; }
+  int release() { return std::exchange(number_, -1); }
   explicit operator bool() const { return number_ >= 0; }
 
  private:
@@ -44,13 +46,19 @@ Error SystemError(Code code, std::string_view action);
 std::string DefaultDirectory();
 std::string DefaultAddress();
 
+// Throws if the default directory exists and another user could have put a socket there.
+void CheckDefaultDirectory();
+
 // The path of a "unix:" address.
 std::optional<std::string> UnixPathOf(std::string_view address);
 std::string AttachmentPathOf(const std::string& socket_path);
 
 // These throw.
-Descriptor ListenForPackets(const std::string& path);
+Descriptor ListenAt(const std::string& path, int socket_type);
 Descriptor ConnectForPackets(const std::string& path);
+
+// Whether the other end has closed. Never waits.
+bool HasHungUp(const Descriptor& socket);
 
 // Returns false if the peer is gone.
 bool SendPacket(const Descriptor& socket, const google::protobuf::MessageLite& message,

@@ -12,6 +12,9 @@
 
 namespace outboard::ring {
 
+// Of this layout. A client states it when it opens a lane.
+inline constexpr uint32_t kVersion = 1;
+
 inline constexpr uint32_t kSlots = 1024;  // More than CUDA lets a stream have pending.
 inline constexpr uint32_t kMostPlaces = 17;
 

@@ -1,5 +1,7 @@
+#include <absl/time/clock.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sysexits.h>
 
 #include <csignal>
 
@@ -9,7 +11,23 @@
 namespace outboard::server {
 namespace {
 
-void ServeUntilStopped(const Options& options) {
+constexpr absl::Duration kDrainAfterFault = absl::Milliseconds(200);
+constexpr absl::Duration kTimeToEndAfterDrain = absl::Seconds(1);
+
+int Stop(Server& server, absl::Duration drain, int status) {
+  const absl::Time deadline = absl::Now() + drain;
+  // A kernel that has been launched, or the reference, cannot be cancelled.
+  std::thread([=] {
+    absl::SleepFor(deadline + kTimeToEndAfterDrain - absl::Now());
+    _exit(status);
+  }).detach();
+  server.Drain(deadline);
+  return status;
+}
+
+int ServeUntilStopped(const Options& options) {
+  setenv("GRPC_VERBOSITY", "NONE", 0);  // Its lines quote clients, and are not JSON.
+
   // Threads inherit the mask, so only the wait below sees these.
   sigset_t stops;
   sigemptyset(&stops);
@@ -27,10 +45,16 @@ void ServeUntilStopped(const Options& options) {
   }
 
   Server server(options);
-  const timespec second = {.tv_sec = 1, .tv_nsec = 0};
-  while (sigtimedwait(&stops, nullptr, &second) < 0) server.Tend();
-  Log("draining");
-  server.Drain();
+  const timespec period = absl::ToTimespec(Server::kTendingPeriod);
+  try {
+    while (sigtimedwait(&stops, nullptr, &period) < 0) server.Tend();
+  } catch (const Error& error) {
+    Log(Level::kError, "device_failed",
+        Text(error.what(), "; stopping, as only a new process can use the GPU"));
+    return Stop(server, kDrainAfterFault, EX_SOFTWARE);
+  }
+  Log(Level::kInfo, "draining", "draining");
+  return Stop(server, options.drain, 0);
 }
 
 }  // namespace
@@ -39,10 +63,9 @@ void ServeUntilStopped(const Options& options) {
 int main(int argc, char** argv) {
   using namespace outboard::server;
   try {
-    ServeUntilStopped(ParseOptions(argc, argv));
-    return 0;
+    return ServeUntilStopped(ParseOptions(argc, argv));
   } catch (const std::exception& error) {
-    Log(error.what());
+    Log(Level::kError, "start_failed", error.what());
     return 1;
   }
 }

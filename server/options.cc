@@ -1,17 +1,12 @@
 #include "server/options.h"
 
 #include <absl/flags/flag.h>
-#include <absl/flags/parse.h>
 #include <absl/flags/reflection.h>
-#include <absl/flags/usage.h>
-#include <absl/flags/usage_config.h>
-#include <absl/strings/match.h>
 
 #include <algorithm>
-#include <cstring>
-#include <span>
 
-#include "kernels/core/host.h"
+#include "proto/flags.h"
+#include "server/log.h"
 
 using outboard::server::Limits;
 
@@ -23,54 +18,59 @@ ABSL_FLAG(std::string, metrics, "", "HOST:PORT at which to serve /metrics.");
 ABSL_FLAG(int, threads, 0, "Threads of the CPU back end. The default is one per usable core.");
 ABSL_FLAG(absl::Duration, drain, absl::Seconds(30),
           "How long calls in progress get to finish after SIGTERM.");
-ABSL_FLAG(bool, insecure, false, "Allow TCP addresses beyond loopback. Anyone may connect.");
+ABSL_FLAG(std::string, health, "",
+          "HOST:PORT at which to serve gRPC health checks alone, without TLS.");
+ABSL_FLAG(std::string, log_format, "text", "text, or json: one object a line.");
+ABSL_FLAG(std::string, socket_group, "", "A group whose members may use the Unix sockets too.");
+ABSL_FLAG(std::string, tls_cert, "", "The server's certificate chain for TCP, in PEM.");
+ABSL_FLAG(std::string, tls_key, "", "Its private key, in PEM.");
+ABSL_FLAG(std::string, tls_client_ca, "",
+          "Callers over TCP need a certificate from this authority.");
+ABSL_FLAG(std::string, token_file, "", "Callers over TCP need the token in this file. Needs TLS.");
+ABSL_FLAG(bool, insecure, false,
+          "Allow TCP beyond loopback without authentication. Anyone may connect.");
+ABSL_FLAG(absl::Duration, max_connection_age, absl::InfiniteDuration(),
+          "After this, a client is asked to connect again, and so finds new replicas.");
+ABSL_FLAG(int64_t, max_request_bytes, Limits().request_bytes,
+          "Host memory that one client's calls in progress may take. A quarter of the machine's.");
+ABSL_FLAG(int64_t, max_total_bytes, Limits().total_bytes,
+          "Host memory that all calls and resident tensors may take. Half of the machine's.");
+ABSL_FLAG(int64_t, max_rank, Limits().rank, "Axes of an input.");
+ABSL_FLAG(int64_t, max_filter_taps, Limits().filter_taps, "Taps of a filter.");
+ABSL_FLAG(double, max_work, Limits().work, "Arithmetic operations in one request.");
+ABSL_FLAG(int64_t, max_program_calls, Limits().program_calls, "Calls in one program.");
 ABSL_FLAG(int64_t, max_regions, Limits().regions, "Memory regions per client.");
+ABSL_FLAG(int64_t, max_host_regions, Limits().host_regions,
+          "Of those, regions of shared host memory.");
+ABSL_FLAG(int64_t, max_shared_bytes, Limits().shared_bytes,
+          "Shared host memory per client. All of the machine's.");
 ABSL_FLAG(int64_t, max_prepared_calls, Limits().prepared_calls, "Prepared calls per client.");
 ABSL_FLAG(int64_t, max_resident_bytes, Limits().resident_bytes,
           "Bytes of tensors that a client may keep on the server.");
-ABSL_FLAG(int64_t, max_program_calls, Limits().program_calls, "Calls in one program.");
+ABSL_FLAG(int64_t, max_lanes, Limits().lanes, "Lanes per client.");
+ABSL_FLAG(int64_t, max_queue_depth, Limits().queue_depth, "Calls in progress per client.");
+ABSL_FLAG(int64_t, max_clients, Limits().clients,
+          "Attached clients, and clients with a call in progress.");
 
 namespace outboard::server {
 namespace {
 
-void DescribeUsage() {
-  absl::SetProgramUsageMessage("serves Outboard's operators from one GPU, or from the CPU.");
-  absl::FlagsUsageConfig usage;
-  usage.contains_help_flags = [](absl::string_view file) {
-    return absl::EndsWith(file, "options.cc");
-  };
-  usage.normalize_filename = [](absl::string_view file) {
-    return std::string(file.substr(file.rfind('/') + 1));
-  };
-  usage.version_string = [] { return "outboard-server " OUTBOARD_VERSION "\n"; };
-  absl::SetFlagsUsageConfig(usage);
-}
-
-// Abseil spells flags with underscores alone.
-void AcceptDashes(std::span<char*> arguments) {
-  for (char* argument : arguments) {
-    if (!absl::StartsWith(argument, "--")) continue;
-    std::replace(argument + 2, argument + std::strcspn(argument, "="), '-', '_');
-  }
-}
-
-int64_t Limit(const absl::Flag<int64_t>& flag) {
-  const int64_t limit = absl::GetFlag(flag);
-  if (limit < 0) {
-    throw InvalidArgument(Text("--", absl::GetFlagReflectionHandle(flag).Name()), "is ", limit,
-                          "; give a limit from 0 up");
-  }
-  return limit;
+template <class Number>
+Number Limit(const absl::Flag<Number>& flag) {
+  const Number limit = absl::GetFlag(flag);
+  if (limit >= 0) return limit;
+  std::string name(absl::GetFlagReflectionHandle(flag).Name());
+  std::ranges::replace(name, '_', '-');
+  throw InvalidArgument("--" + name, "is ", limit, "; give a limit from 0 up");
 }
 
 }  // namespace
 
 Options ParseOptions(int argc, char** argv) {
-  DescribeUsage();
-  AcceptDashes({argv + 1, argv + argc});
-  if (const auto rest = absl::ParseCommandLine(argc, argv); rest.size() > 1) {
-    throw InvalidArgument("arguments", "'", Printable(rest[1]), "' is not a flag; see --help");
-  }
+  ParseFlags(argc, argv, "serves Outboard's operators from one GPU, or from the CPU.",
+             "outboard-server " OUTBOARD_VERSION);
+  if (IndexOf("--log-format", absl::GetFlag(FLAGS_log_format), NameList("text", "json")) == 1)
+    LogAsJson();
   constexpr int kMostThreads = 4096;
   const int threads = absl::GetFlag(FLAGS_threads);
   if (threads < 0 || threads > kMostThreads) {
@@ -79,13 +79,30 @@ Options ParseOptions(int argc, char** argv) {
   return {.listen = absl::GetFlag(FLAGS_listen),
           .device = absl::GetFlag(FLAGS_device),
           .metrics = absl::GetFlag(FLAGS_metrics),
+          .health = absl::GetFlag(FLAGS_health),
+          .socket_group = absl::GetFlag(FLAGS_socket_group),
           .threads = threads == 0 ? UsableCores() : threads,
           .drain = absl::GetFlag(FLAGS_drain),
-          .insecure = absl::GetFlag(FLAGS_insecure),
-          .limits = {.regions = Limit(FLAGS_max_regions),
+          .connection_age = absl::GetFlag(FLAGS_max_connection_age),
+          .tcp = {.certificate = absl::GetFlag(FLAGS_tls_cert),
+                  .key = absl::GetFlag(FLAGS_tls_key),
+                  .client_ca = absl::GetFlag(FLAGS_tls_client_ca),
+                  .token_file = absl::GetFlag(FLAGS_token_file),
+                  .insecure = absl::GetFlag(FLAGS_insecure)},
+          .limits = {.request_bytes = Limit(FLAGS_max_request_bytes),
+                     .total_bytes = Limit(FLAGS_max_total_bytes),
+                     .rank = Limit(FLAGS_max_rank),
+                     .filter_taps = Limit(FLAGS_max_filter_taps),
+                     .work = Limit(FLAGS_max_work),
+                     .program_calls = Limit(FLAGS_max_program_calls),
+                     .regions = Limit(FLAGS_max_regions),
+                     .host_regions = Limit(FLAGS_max_host_regions),
+                     .shared_bytes = Limit(FLAGS_max_shared_bytes),
                      .prepared_calls = Limit(FLAGS_max_prepared_calls),
                      .resident_bytes = Limit(FLAGS_max_resident_bytes),
-                     .program_calls = Limit(FLAGS_max_program_calls)}};
+                     .lanes = Limit(FLAGS_max_lanes),
+                     .queue_depth = Limit(FLAGS_max_queue_depth),
+                     .clients = Limit(FLAGS_max_clients)}};
 }
 
 }  // namespace outboard::server

@@ -11,12 +11,18 @@ namespace outboard::server {
 
 // The flags in options.cc describe these.
 struct Options {
+  struct Tcp {
+    std::string certificate, key, client_ca, token_file;
+    bool insecure = false;
+  };
+
   std::vector<std::string> listen;
   std::string device = "auto";
-  std::string metrics;
+  std::string metrics, health, socket_group;
   int threads = 1;
   absl::Duration drain = absl::Seconds(30);
-  bool insecure = false;
+  absl::Duration connection_age = absl::InfiniteDuration();
+  Tcp tcp;
   Limits limits;
 };
 

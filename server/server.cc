@@ -1,11 +1,11 @@
 #include "server/server.h"
 
-#include <absl/strings/numbers.h>
 #include <absl/time/clock.h>
+#include <fcntl.h>
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/server_posix.h>
 #include <malloc.h>
 
 #include "server/log.h"
@@ -13,44 +13,41 @@
 namespace outboard::server {
 namespace {
 
-// Null if the server is to run on the CPU.
-std::unique_ptr<Device> ChooseGpu(const std::string& choice, ThreadPool& pool, Metrics& metrics) {
-  if (choice == "cpu") return nullptr;
-  constexpr std::string_view kPrefix = "cuda:";
-  int gpu = 0;
-  const bool numbered =
-      choice.starts_with(kPrefix) && absl::SimpleAtoi(choice.substr(kPrefix.size()), &gpu);
-  if (!numbered && choice != "auto" && choice != "cuda") {
-    throw InvalidArgument("--device", "is '", Printable(choice), "'; give auto, cpu or cuda:N");
-  }
-  try {
-    return OpenCuda(gpu, pool, metrics);
-  } catch (const Error& error) {
-    if (choice != "auto") {
-      throw FieldError(Code::kUnavailable, "--device", Printable(choice),
-                       " cannot be used: ", error.what(),
-                       "; check nvidia-smi, or give --device cpu");
-    }
-    Log("no usable GPU (", error.what(), "), so operators run on the CPU");
-    return nullptr;
-  }
+constexpr int kTendingsPerTrim = 10;
+// Pings find clients whose machine has gone. The silence is long, because one in a debugger is
+// silent too.
+constexpr int kKeepaliveMilliseconds = 10'000, kSilenceMilliseconds = 600'000;
+// Streams beyond the queue's depth, so that a full queue refuses rather than holds up.
+constexpr int64_t kSpareStreams = 32;
+// Time for a watcher of the server's health to hear of its end.
+constexpr absl::Duration kLastWord = absl::Milliseconds(20);
+
+int AsArgument(int64_t value) { return static_cast<int>(std::min<int64_t>(value, INT32_MAX)); }
+
+void Configure(grpc::ServerBuilder& builder, const Options& options) {
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS,
+                             AsArgument(AsArgument(options.limits.queue_depth) + kSpareStreams));
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                             kKeepaliveMilliseconds / 2);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kSilenceMilliseconds);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
+                             AsArgument(absl::ToInt64Milliseconds(options.connection_age)));
 }
 
 }  // namespace
 
 Server::Server(Options options)
     : options_(std::move(options)),
-      pool_(options_.threads),
-      host_(OpenCpu(pool_)),
-      gpu_(ChooseGpu(options_.device, pool_, metrics_)),
-      device_(gpu_ ? *gpu_ : *host_),
-      attachments_(options_.limits, metrics_),
-      lanes_(device_, metrics_),
-      service_(device_, *host_, attachments_, options_.limits, metrics_),
-      attachment_protocol_(attachments_, lanes_, service_, device_.info().gpu) {
-  metrics_.DescribeBuild(device_.info().id, device_.info().mps);
-  if (gpu_ && !device_.info().mps) {
-    Log("MPS is off, so each call on GPU tensors costs two context switches; see: outboard doctor");
+      security_(options_.tcp),
+      peers_(Peers::OfGroup(options_.socket_group)),
+      core_(options_.device, options_.threads, options_.limits),
+      service_(core_, security_) {
+  if (core_.gpu && !core_.device.info().mps) {
+    Log(Level::kWarning, "no_mps",
+        "MPS is off, so each call on GPU tensors costs two context switches; see: outboard doctor");
   }
   Listen();
 }
@@ -64,49 +61,94 @@ void Server::Listen() {
   grpc::EnableDefaultHealthCheckService(true);
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  Configure(builder, options_);
   builder.RegisterService(&service_);
   std::vector<int> ports(addresses.size());
   for (size_t i = 0; i < addresses.size(); ++i) {
     if (const auto path = UnixPathOf(addresses[i])) {
       claims_.emplace_back(*path);
-      attachment_sockets_.emplace_back(AttachmentPathOf(*path), attachment_protocol_);
     } else {
-      ValidateTcpAddress(addresses[i], options_.insecure);
+      security_.CheckAddress(addresses[i]);
+      builder.AddListeningPort(addresses[i], security_.credentials(), &ports[i]);
     }
-    builder.AddListeningPort(addresses[i], grpc::InsecureServerCredentials(), &ports[i]);
   }
-  const std::string metrics = options_.metrics.empty() ? "" : metrics_.Expose(options_.metrics);
+  const std::string metrics =
+      options_.metrics.empty() ? "" : core_.metrics.Expose(options_.metrics);
   grpc_ = builder.BuildAndStart();
   if (!grpc_) {
     throw InvalidArgument("--listen", "cannot listen on ", Printable(Join(addresses)),
                           "; give an address of this machine that is free");
   }
   for (size_t i = 0; i < addresses.size(); ++i) {
-    if (UnixPathOf(addresses[i])) continue;
-    addresses[i] = Text(addresses[i].substr(0, addresses[i].rfind(':') + 1), ports[i]);
+    if (!UnixPathOf(addresses[i]))
+      addresses[i] = Text(HostOf("--listen", addresses[i]), ":", ports[i]);
   }
-  service_.SetAddresses(addresses, metrics);
-  grpc_->GetHealthCheckService()->SetServingStatus(v1::OperatorService::service_full_name(), true);
-  if (!metrics.empty()) Log("metrics at http://", metrics, "/metrics");
-  Log("serving on ", device_.info().id, " (", device_.info().name, ") at ", Join(addresses));
+  std::string health;
+  {
+    // Also on a failure, or calls that wait for the addresses would keep gRPC from stopping.
+    const absl::Cleanup announce = [&] { service_.SetAddresses(addresses, metrics, health); };
+    for (const std::string& address : addresses) {
+      if (const auto path = UnixPathOf(address)) ListenLocally(*path);
+    }
+    if (!options_.health.empty()) health = ListenForHealthChecks();
+    for (grpc::Server* server : {grpc_.get(), health_.get()}) {
+      if (server == nullptr) continue;
+      server->GetHealthCheckService()->SetServingStatus(v1::OperatorService::service_full_name(),
+                                                        true);
+    }
+  }
+  const DeviceInfo& device = core_.device.info();
+  if (!metrics.empty())
+    Log(Level::kInfo, "metrics", Text("metrics at http://", metrics, "/metrics"),
+        {{"address", metrics}});
+  Log(Level::kInfo, "serving",
+      Text("serving on ", device.id, " (", device.name, ") at ", Join(addresses)),
+      {{"device", device.id}, {"addresses", Join(addresses)}, {"version", OUTBOARD_VERSION}});
+}
+
+// gRPC cannot tell who is calling, so it gets connections that have been checked.
+void Server::ListenLocally(const std::string& path) {
+  attachment_sockets_.emplace_back(AttachmentPathOf(path), peers_, core_.protocol);
+  grpc_sockets_.emplace_back(path, SOCK_STREAM, peers_, [this](Descriptor connection) {
+    fcntl(connection.get(), F_SETFL, O_NONBLOCK);
+    grpc::AddInsecureChannelFromFd(grpc_.get(), connection.release());
+  });
+}
+
+std::string Server::ListenForHealthChecks() {
+  const std::string host = HostOf("--health", options_.health);
+  grpc::ServerBuilder builder;
+  Configure(builder, options_);
+  int port = 0;
+  health_ = builder.AddListeningPort(options_.health, grpc::InsecureServerCredentials(), &port)
+                .BuildAndStart();
+  if (!health_) {
+    throw InvalidArgument("--health", "cannot listen on ", Printable(options_.health),
+                          "; give an address of this machine that is free");
+  }
+  return Text(host, ":", port);
 }
 
 void Server::Tend() {
-  const int64_t runs = host_->runs() + (gpu_ ? gpu_->runs() : 0);
+  core_.device.CheckHealth();
+  if (++tendings_ % kTendingsPerTrim != 0) return;
+  const int64_t runs = core_.host->runs() + (core_.gpu ? core_.gpu->runs() : 0);
   if (runs == std::exchange(runs_seen_, runs) && runs != std::exchange(runs_trimmed_, runs)) {
-    device_.Trim();
+    core_.device.Trim();
     malloc_trim(0);
   }
 }
 
-void Server::Drain() {
-  const absl::Time deadline = absl::Now() + options_.drain;
+void Server::Drain(absl::Time deadline) {
   grpc_->GetHealthCheckService()->Shutdown();
-  lanes_.Close();
+  if (health_) health_->GetHealthCheckService()->Shutdown();
+  absl::SleepFor(kLastWord);
+  grpc_sockets_.clear();
+  core_.lanes.Close();
   service_.EndAttachments();
   grpc_->Shutdown(absl::ToChronoTime(deadline));
-  lanes_.AwaitDrained(deadline);
+  core_.lanes.AwaitDrained(deadline);
+  if (health_) health_->Shutdown(std::chrono::system_clock::now());
 }
 
 }  // namespace outboard::server

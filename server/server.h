@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "server/options.h"
 #include "server/rpc/attachment_socket.h"
 #include "server/rpc/listen.h"
 #include "server/rpc/service.h"
@@ -18,31 +17,32 @@ namespace outboard::server {
 // The whole server: it serves from its construction on.
 class Server {
  public:
+  static constexpr absl::Duration kTendingPeriod = absl::Milliseconds(100);
+
   // Throws an Error that says what to change.
   explicit Server(Options options);
 
-  // To be called about once a second. Gives memory back when calls have paused.
+  // Gives memory back when calls have paused. Throws if the device has failed for good.
   void Tend();
 
-  // Refuses new calls, and gives those in progress the drain time before it cancels them.
-  void Drain();
+  // Refuses new calls, and cancels those that are still in progress at the deadline.
+  void Drain(absl::Time deadline);
 
  private:
   void Listen();
+  std::string ListenForHealthChecks();
+  void ListenLocally(const std::string& path);
 
   Options options_;
-  Metrics metrics_;
-  ThreadPool pool_;
-  std::unique_ptr<Device> host_, gpu_;
-  Device& device_;
-  Attachments attachments_;
-  Lanes lanes_;
+  Security security_;
+  Peers peers_;
+  Core core_;
   Service service_;
-  AttachmentProtocol attachment_protocol_;
   std::list<SocketClaim> claims_;
   std::list<AttachmentSocket> attachment_sockets_;
-  std::unique_ptr<grpc::Server> grpc_;
-  int64_t runs_seen_ = 0, runs_trimmed_ = 0;
+  std::unique_ptr<grpc::Server> grpc_, health_;
+  std::list<UnixListener> grpc_sockets_;
+  int64_t tendings_ = 0, runs_seen_ = 0, runs_trimmed_ = 0;
 };
 
 }  // namespace outboard::server

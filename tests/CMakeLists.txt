@@ -12,4 +12,16 @@ target_link_libraries(client-tests PRIVATE outboard_kernels)
 add_test(NAME client COMMAND client-tests --gtest_brief=1)
 set_tests_properties(client PROPERTIES ENVIRONMENT OUTBOARD_SERVER=$<TARGET_FILE:outboard-server>)
 
-set_tests_properties(kernels client PROPERTIES TIMEOUT 900)
+file(GLOB server_tests CONFIGURE_DEPENDS server/*.cc)
+add_executable(server-tests ${server_tests} ../client/native/ring_writer.cc)
+target_link_libraries(server-tests PRIVATE outboard_serving outboard::client GTest::gmock_main)
+add_test(NAME server COMMAND server-tests --gtest_brief=1)
+
+add_library(gpu_fault MODULE faults/gpu_fault.cu)
+set_target_properties(gpu_fault PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+
+# For the build in sanitized/.
+find_library(OUTBOARD_CUDA_RUNTIME cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+set(OUTBOARD_CUDA_HEADERS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} CACHE INTERNAL "")
+
+set_tests_properties(kernels server client PROPERTIES TIMEOUT 900)

@@ -1,6 +1,6 @@
 # Checks all code, tests too. Sourced by ./dev after a build, from the repository's root.
 
-install_system_packages clang-format-19 clang-tidy-19 shellcheck
+install_system_packages clang-format-19 clang-tidy-22 shellcheck
 
 sources() { find kernels proto server client tests -type f -regextype egrep -regex ".*\.($1)"; }
 
@@ -11,6 +11,7 @@ mypy
 
 say "Protocol"
 buf lint proto
+buf breaking proto --against proto/released.binpb
 buf format --diff --exit-code proto
 
 say "Shell"
@@ -28,5 +29,7 @@ cuda_checks=-bugprone-implicit-widening-of-multiplication-result
 tidy_cuda=(-x cuda -std=c++20 -I. -idirafter build/lint --cuda-host-only -nocudalib
   --cuda-path="$(dirname "$(dirname "$(realpath "$CUDACXX")")")" -Wno-unknown-cuda-version)
 sources cu | xargs -P "$(nproc)" -I FILE \
-  clang-tidy-19 --quiet --checks="$cuda_checks" FILE -- "${tidy_cuda[@]}"
-sources cc | xargs -P "$(nproc)" -n 1 clang-tidy-19 --quiet -p build
+  clang-tidy-22 --quiet --checks="$cuda_checks" FILE -- "${tidy_cuda[@]}"
+configure_sanitized # The fuzzers are built only there.
+sources cc | grep -v ^tests/fuzz/ | xargs -P "$(nproc)" -n 1 clang-tidy-22 --quiet -p build
+clang-tidy-22 --quiet -p build/sanitized tests/fuzz/*.cc

@@ -75,3 +75,16 @@ build() {
     --config-settings cmake.define.OUTBOARD_TESTS="$1" \
     --config-settings cmake.define.CMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-$(local_architectures)}"
 }
+
+# After `build ON`.
+configure_sanitized() {
+  install_system_packages clang-19 libclang-rt-19-dev
+  cmake -S tests/sanitized -B build/sanitized -G Ninja --log-level=WARNING \
+    -D CMAKE_CXX_COMPILER=clang++-19 -D MAIN_BUILD="$PWD/build" >/dev/null
+}
+
+build_sanitized() {
+  configure_sanitized
+  say "Building under the sanitizers"
+  cmake --build build/sanitized -- --quiet
+}

@@ -1,26 +1,61 @@
 #include "client/cpp/attachment.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+
 #include "proto/convert.h"
+#include "proto/ring.h"
 
 namespace outboard {
+namespace {
 
-Attachment::Attachment(const std::string& socket_path)
-    : socket_(ConnectForPackets(AttachmentPathOf(socket_path))) {
-  v1::AttachmentRequest request;
-  request.mutable_hello()->set_version(kAttachmentVersion);
-  token_ = Ask(request, nullptr).token();
+v1::AttachmentResponse Ask(const Descriptor& socket, const v1::AttachmentRequest& request,
+                           const Descriptor& file) {
+  v1::AttachmentResponse response;
+  Descriptor unused;
+  if (!SendPacket(socket, request, file ? &file : nullptr) ||
+      !ReceivePacket(socket, response, unused)) {
+    throw Error(Code::kUnavailable, "lost the Outboard server; restart it and call again");
+  }
+  if (response.has_error()) throw ErrorOf(response.error());
+  return response;
+}
+
+}  // namespace
+
+Attachment::Attachment(const std::string& socket_path) : path_(AttachmentPathOf(socket_path)) {
+  Refresh();
+}
+
+void Attachment::Refresh() {
+  if (socket_ && !HasHungUp(socket_)) return;
+  Descriptor socket = ConnectForPackets(path_);
+  v1::AttachmentRequest hello;
+  hello.mutable_hello()->set_version(kAttachmentVersion);
+  token_ = Ask(socket, hello, Descriptor()).token();
+  for (auto& [start, region] : regions_)
+    region.id = Ask(socket, region.request, region.file).region();
+  socket_ = std::move(socket);
+}
+
+std::string Attachment::Token() {
+  const std::lock_guard lock(mutex_);
+  Refresh();
+  return token_;
 }
 
 std::shared_ptr<std::byte> Attachment::Register(const std::shared_ptr<std::byte>& memory,
                                                 size_t bytes, const v1::AttachmentRequest& request,
-                                                const Descriptor* file) {
+                                                Descriptor file) {
   const auto start = reinterpret_cast<uintptr_t>(memory.get());
   {
     const std::lock_guard lock(mutex_);
     if (regions_.contains(start)) {
       throw InvalidArgument("base", memory.get(), " is shared already; reuse that pointer");
     }
-    regions_.emplace(start, Region{Ask(request, file).region(), bytes});
+    Refresh();
+    const uint64_t id = Ask(socket_, request, file).region();
+    regions_.emplace(start, Region{id, bytes, request, std::move(file)});
   }
   return {memory.get(),
           [self = shared_from_this(), memory, start](std::byte*) { self->Release(start); }};
@@ -39,15 +74,31 @@ std::optional<v1::RegionSlice> Attachment::Find(const TensorView& tensor) const 
   return slice;
 }
 
-v1::AttachmentResponse Attachment::Ask(const v1::AttachmentRequest& request,
-                                       const Descriptor* file) {
-  v1::AttachmentResponse response;
-  Descriptor unused;
-  if (!SendPacket(socket_, request, file) || !ReceivePacket(socket_, response, unused)) {
-    throw Error(Code::kUnavailable, "lost the Outboard server; restart it and connect again");
+std::shared_ptr<std::byte> Attachment::Allocate(size_t bytes) {
+  bytes = std::max<size_t>(bytes, 1);
+  Descriptor file(memfd_create("outboard", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  const bool sealed = file && ftruncate(file.get(), static_cast<off_t>(bytes)) == 0 &&
+                      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0;
+  void* base =
+      sealed ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0) : MAP_FAILED;
+  if (base == MAP_FAILED) {
+    throw SystemError(Code::kResourceExhausted, Text("allocate ", bytes, " shared bytes"));
   }
-  if (response.has_error()) throw ErrorOf(response.error());
-  return response;
+  const std::shared_ptr<std::byte> memory(static_cast<std::byte*>(base),
+                                          [bytes](std::byte* start) { munmap(start, bytes); });
+  v1::AttachmentRequest request;
+  request.mutable_register_host()->set_size(bytes);
+  return Register(memory, bytes, request, std::move(file));
+}
+
+Descriptor Attachment::OpenLane(const Descriptor& file, bool gpu) {
+  v1::AttachmentRequest request;
+  request.mutable_open_lane()->set_version(ring::kVersion);
+  request.mutable_open_lane()->set_token(Token());
+  request.mutable_open_lane()->set_gpu(gpu);
+  Descriptor socket = ConnectForPackets(path_);
+  Ask(socket, request, file);
+  return socket;
 }
 
 void Attachment::Release(uintptr_t start) {

@@ -18,28 +18,37 @@ class Attachment : public std::enable_shared_from_this<Attachment> {
  public:
   explicit Attachment(const std::string& socket_path);
 
-  const std::string& token() const { return token_; }
+  // If the server has gone, first attaches to its successor and registers all memory again.
+  std::string Token();
 
   // Registers `memory` by `request`. The region lasts as long as the returned pointer.
   std::shared_ptr<std::byte> Register(const std::shared_ptr<std::byte>& memory, size_t bytes,
-                                      const v1::AttachmentRequest& request, const Descriptor* file);
+                                      const v1::AttachmentRequest& request, Descriptor file);
+  // Zeroed host memory, registered likewise.
+  std::shared_ptr<std::byte> Allocate(size_t bytes);
 
   // Where the tensor starts, if that is in registered memory.
   std::optional<v1::RegionSlice> Find(const TensorView& tensor) const;
+
+  // A new connection, which is a lane on the ring in `file`.
+  Descriptor OpenLane(const Descriptor& file, bool gpu);
 
  private:
   struct Region {
     uint64_t id;
     size_t bytes;
+    v1::AttachmentRequest request;
+    Descriptor file;
   };
 
-  v1::AttachmentResponse Ask(const v1::AttachmentRequest& request, const Descriptor* file);
+  void Refresh();
   void Release(uintptr_t start);
 
+  std::string path_;
+  mutable std::mutex mutex_;  // Guards what follows.
   Descriptor socket_;
   std::string token_;
-  mutable std::mutex mutex_;
-  std::map<uintptr_t, Region> regions_;  // By start address. Guarded by mutex_.
+  std::map<uintptr_t, Region> regions_;  // By start address.
 };
 
 }  // namespace outboard

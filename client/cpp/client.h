@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 
+#include "client/cpp/options.h"
 #include "kernels/core/error.h"
 #include "kernels/core/signature.h"
 
@@ -26,12 +27,13 @@ inline TensorView ViewOf(double* data, Dims shape) {
           reinterpret_cast<std::byte*>(data)};
 }
 
-// Thread-safe. Every failure is an outboard::Error; a lost server has Code::kUnavailable.
+// Thread-safe. Every failure is an outboard::Error; a lost server has Code::kUnavailable. Once
+// it is back, calls work again, and shared memory is registered anew.
 class Client {
  public:
   // With no address, uses OUTBOARD_ADDRESS or else the default socket. Throws within two seconds
   // if no server answers.
-  explicit Client(std::string address = {});
+  explicit Client(const std::string& address = {}, const ClientOptions& options = {});
   ~Client();
 
   // "cpu" or "cuda:N".

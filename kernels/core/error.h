@@ -13,6 +13,7 @@ namespace outboard {
 enum class Code : uint8_t {
   kCancelled = 1,
   kInvalidArgument = 3,
+  kDeadlineExceeded = 4,
   kNotFound = 5,
   kPermissionDenied = 7,
   kResourceExhausted = 8,
@@ -20,6 +21,7 @@ enum class Code : uint8_t {
   kOutOfRange = 11,
   kInternal = 13,
   kUnavailable = 14,
+  kUnauthenticated = 16,
 };
 
 // The one exception that Outboard throws. It is not an absl::Status because distributions'

@@ -14,6 +14,11 @@ int UsableCores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
+int64_t InstalledMemory() {
+  static const int64_t bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  return bytes;
+}
+
 void PreferHugePages(std::byte* memory, int64_t bytes) {
   constexpr int64_t kHugePage = 2 << 20;
   const auto ragged = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(memory) % kHugePage);
@@ -23,8 +28,7 @@ void PreferHugePages(std::byte* memory, int64_t bytes) {
 
 std::shared_ptr<std::byte> AllocateHost(int64_t bytes) {
   if (bytes == 0) return nullptr;
-  const int64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  void* memory = bytes <= installed ? std::malloc(bytes) : nullptr;
+  void* memory = bytes <= InstalledMemory() ? std::malloc(bytes) : nullptr;
   if (memory == nullptr) {
     throw Error(Code::kResourceExhausted,
                 Text("cannot allocate ", bytes, " bytes of host memory; split the call"));

@@ -10,6 +10,7 @@
 namespace outboard {
 
 int UsableCores();
+int64_t InstalledMemory();
 
 // For memory about to be written for the first time, where small pages' faults can cost more than
 // the arithmetic. NumPy gives the same hint; PyTorch does not.

@@ -6,6 +6,12 @@
 
 namespace outboard {
 
+double StepsThrough(const Dims& shape) {
+  double steps = 1;
+  for (const int64_t size : shape) steps *= static_cast<double>(std::max<int64_t>(size, 1));
+  return steps;
+}
+
 int IndexOf(std::string_view field, std::string_view name,
             std::span<const std::string_view> names) {
   const auto found = std::ranges::find(names, name);
@@ -109,12 +115,20 @@ Names Planner::Strings(std::string_view name, Names fallback) const {
   return fallback;
 }
 
+void Planner::AddCost(const Cost& cost) {
+  requirements_.cost.operations += cost.operations;
+  requirements_.cost.scratch_bytes += cost.scratch_bytes;
+  requirements_.cost.filter_taps = std::max(requirements_.cost.filter_taps, cost.filter_taps);
+}
+
 void Planner::Read(int input, TensorSpec layout, Access access) {
+  AddCost({.operations = StepsThrough(layout.shape)});
   requirements_.input_access[input] = access;
   requirements_.inputs[input] = std::move(layout);
 }
 
 void Planner::Write(int output, TensorSpec layout, Access access) {
+  AddCost({.operations = StepsThrough(layout.shape)});
   requirements_.output_access[output] = access;
   requirements_.outputs[output] = std::move(layout);
 }

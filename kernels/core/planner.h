@@ -23,14 +23,25 @@ enum class Access : uint8_t {
   kStreamed
 };
 
+// Upper estimates, in floating point so that no shape overflows them.
+struct Cost {
+  double operations = 0;
+  double scratch_bytes = 0;  // What each thread of the CPU back end allocates for itself.
+  int64_t filter_taps = 0;   // Of the largest filter.
+};
+
 // What an operator's kernels expect of their buffers.
 struct Requirements {
   std::array<std::optional<TensorSpec>, kMaxTensors> inputs, outputs;
   std::array<Access, kMaxTensors> input_access = {}, output_access = {};
   int64_t workspace_bytes = 0;
+  Cost cost;
   std::string_view kernel = "general";  // Names the kind of kernel chosen.
   std::string slow_kernel;              // If a faster one exists: the parameter that rules it out.
 };
+
+// The elements, except that an empty axis counts as one: loops over the others still run.
+double StepsThrough(const Dims& shape);
 
 // The position of `name` in `names`. Throws an Error about `field` that lists them.
 int IndexOf(std::string_view field, std::string_view name, std::span<const std::string_view> names);
@@ -77,6 +88,8 @@ class Planner {
   void Read(int input, TensorSpec layout, Access access = Access::kAny);
   void Write(int output, TensorSpec layout, Access access = Access::kAny);
   void ReserveWorkspace(int64_t bytes) { requirements_.workspace_bytes = bytes; }
+  // Beyond one operation for each element that is read or written.
+  void AddCost(const Cost& cost);
   void NameKernel(std::string_view name) { requirements_.kernel = name; }
   // `problem` gives the value, and what the fast kernels take.
   template <class... Parts>

@@ -5,10 +5,23 @@
 
 namespace outboard {
 
+namespace {
+
+thread_local const std::function<void()>* current_check = nullptr;
+
+}  // namespace
+
+ThreadPool::Checkpoint::Checkpoint(std::function<void()> check) : check_(std::move(check)) {
+  current_check = &check_;
+}
+
+ThreadPool::Checkpoint::~Checkpoint() { current_check = nullptr; }
+
 struct ThreadPool::Loop {
   const Body& body;
   int64_t count;
   int64_t step;
+  bool checked;
   int64_t next = 0;
   int running = 0;
   std::exception_ptr failure = nullptr;
@@ -23,14 +36,18 @@ ThreadPool::ThreadPool(int threads) {
 
 void ThreadPool::ParallelFor(int64_t count, double cost, const Body& body) {
   constexpr double kCostWorthWaking = 50'000;
+  constexpr double kCostBetweenChecks = 20e6;
   constexpr int kRangesPerThread = 4;
   if (count == 0) return;
-  const double most = threads() * kRangesPerThread;
+  const double total = static_cast<double>(count) * cost;
+  const double checks = current_check != nullptr ? total / kCostBetweenChecks : 0;
+  const double most = std::max<double>(workers_.empty() ? 1 : threads() * kRangesPerThread, checks);
   const auto ranges =
-      static_cast<int64_t>(std::min(most, static_cast<double>(count) * cost / kCostWorthWaking));
-  if (ranges <= 1 || workers_.empty()) return body(0, count);
+      static_cast<int64_t>(std::min({most, total / kCostWorthWaking, static_cast<double>(count)}));
+  if (ranges <= 1) return body(0, count);
 
-  Loop loop{.body = body, .count = count, .step = (count + ranges - 1) / ranges};
+  Loop loop{
+      .body = body, .count = count, .step = (count + ranges - 1) / ranges, .checked = checks > 1};
   std::unique_lock lock(mutex_);
   unclaimed_.push_back(&loop);
   loop_added_.notify_all();
@@ -55,12 +72,17 @@ void ThreadPool::RunNextRange(Loop& loop, std::unique_lock<std::mutex>& lock) {
   lock.unlock();
   std::exception_ptr failure;
   try {
+    if (loop.checked && current_check != nullptr) (*current_check)();
     loop.body(begin, end);
   } catch (...) {
     failure = std::current_exception();
   }
   lock.lock();
-  if (failure) loop.failure = failure;
+  if (failure) {
+    loop.failure = failure;
+    loop.next = loop.count;
+    std::erase(unclaimed_, &loop);
+  }
   --loop.running;
   loop.range_done.notify_one();
 }

@@ -15,6 +15,19 @@ class ThreadPool {
  public:
   using Body = std::function<void(int64_t begin, int64_t end)>;
 
+  // While it lives, the long loops that this thread starts call `check` every few milliseconds, and
+  // end early if it throws.
+  class Checkpoint {
+   public:
+    explicit Checkpoint(std::function<void()> check);
+    Checkpoint(const Checkpoint&) = delete;
+    Checkpoint& operator=(const Checkpoint&) = delete;
+    ~Checkpoint();
+
+   private:
+    std::function<void()> check_;
+  };
+
   // `threads` counts the caller of ParallelFor, who also works.
   explicit ThreadPool(int threads);
 

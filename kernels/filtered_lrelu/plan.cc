@@ -94,6 +94,9 @@ Plan PlanTensors(Planner& planner, Plan plan, const TensorSpec& data, std::strin
   planner.Write(kResult, TensorSpec::WithInnermost(plan.dtype, shape, innermost), Access::kByBatch);
   PlanBias(planner, plan, plan.order == 2 ? "vb" : "b");
   PlanSigns(planner, plan);
+  for (const upfirdn2d::Plan& filter : {plan.up, plan.down}) {
+    planner.AddCost(upfirdn2d::CostOf(filter, plan.batch * plan.channels, 1));
+  }
   const bool sums = plan.order == 1 && planner.Wants(kByproduct);
   if (sums)
     planner.Write(kByproduct, TensorSpec::Contiguous(planner.Input(kBias).dtype, {plan.channels}));

@@ -36,7 +36,8 @@ void ReadModes(const Planner& planner, Geometry<double>& geometry) {
     axis.lower = side(2 * d);
     axis.upper = side(2 * d + 1);
     if (geometry.edge == Edge::kFold && axis.lower != axis.upper) {
-      throw InvalidArgument("boundary", "[", Join(modes), "] differs between the sides of axis ", d,
+      throw InvalidArgument("boundary", "[", Printable(Join(modes)),
+                            "] differs between the sides of axis ", d,
                             "; edge 'fold' needs one mode on both");
     }
   }
@@ -223,6 +224,8 @@ Plan PlanOrder(Planner& planner, int order) {
     }
     if (planner.Wants(kForDy)) planner.Write(kForDy, layouts.y);
   }
+  const int taps = 1 << plan.geometry.rank * (plan.geometry.interp == Interp::kCubic ? 2 : 1);
+  planner.AddCost({.operations = StepsThrough(layouts.y.shape) * taps * (order + 1)});
   if (plan.linear_kernel) planner.NameKernel("linear");
   return plan;
 }

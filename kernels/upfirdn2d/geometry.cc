@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/core/numeric.h"
+
 namespace outboard::upfirdn2d {
 namespace {
 
@@ -97,6 +99,25 @@ void ApplyPadding(const Planner& planner, Plan& plan) {
   const Dims pads = ReadPadding(planner);
   SetOutputSize(plan.x, pads[0], pads[1], "padding.x", "columns");
   SetOutputSize(plan.y, pads[2], pads[3], "padding.y", "rows");
+}
+
+Cost CostOf(const Plan& plan, int64_t images, int64_t lanes) {
+  const Axis& x = plan.x;
+  const Axis& y = plan.y;
+  const int64_t across = CeilDiv(x.taps, x.up);
+  const int64_t down = CeilDiv(y.taps, y.up);
+  const double per_column = plan.separable
+                                ? StepsThrough({y.in, across}) + StepsThrough({y.out, down})
+                                : StepsThrough({y.out, across, down});
+  // A RowFilter's row, with its padding, and the slack and the weights of each phase.
+  const double row = StepsThrough({x.in + x.taps, lanes}) +
+                     StepsThrough({x.out, std::min(x.down, x.taps) + 1, lanes});
+  const double phases =
+      StepsThrough({std::min(x.up, x.out), 32 + across * (plan.separable ? 1 : y.taps)});
+  const double scratch = row * static_cast<double>(std::min(down, y.in) + 4) + phases;
+  return {.operations = StepsThrough({images, lanes, x.out}) * per_column + scratch,
+          .scratch_bytes = scratch * static_cast<double>(SizeOf(ComputeType(plan.dtype))),
+          .filter_taps = plan.separable ? x.taps : x.taps * y.taps};
 }
 
 Plan Adjoint(Plan plan) {

@@ -22,4 +22,7 @@ void ApplyPadding(const Planner& planner, Plan& plan);
 
 Plan Adjoint(Plan plan);
 
+// Of filtering `images` images of `lanes` interleaved channels.
+Cost CostOf(const Plan& plan, int64_t images, int64_t lanes);
+
 }  // namespace outboard::upfirdn2d

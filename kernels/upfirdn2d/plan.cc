@@ -28,6 +28,7 @@ Plan PlanLayout(Planner& planner, Plan plan, const TensorSpec& image, std::strin
   const bool channels_last = IsChannelsLast(planner, image);
   plan.lanes = channels_last ? image.shape[1] : 1;
   plan.images = image.shape[0] * (channels_last ? 1 : image.shape[1]);
+  planner.AddCost(CostOf(plan, plan.images, plan.lanes));
   if (planner.backend() == Backend::kCuda && plan.x.out > 0 && plan.y.out > 0) ChooseVariant(plan);
   if (plan.variant >= 0) planner.NameKernel(channels_last ? "channels_last" : "tiled");
   const int innermost = channels_last ? 1 : 3;

@@ -1,5 +1,3 @@
-#include <absl/time/clock.h>
-
 #include "kernels/core/host.h"
 #include "server/execution/device.h"
 
@@ -21,21 +19,26 @@ class CpuDevice final : public Device {
 
  private:
   std::vector<double> Execute(Work& work) override {
-    std::vector<std::shared_ptr<std::byte>> temporaries;
-    std::vector<TensorView> views;
-    for (const Value& value : work.values) {
-      TensorView& view = views.emplace_back(value.view);
-      if (!value.temporary) continue;
-      view.data = temporaries.emplace_back(AllocateHost(view.spec.extent_bytes())).get();
+    double scratch_bytes = 0;
+    for (const Step& step : work.steps) {
+      scratch_bytes = std::max(scratch_bytes, step.plan->requirements().cost.scratch_bytes);
+    }
+    work.ticket.Reserve(scratch_bytes * pool_.threads());
+    std::vector<TensorView> views = work.views();
+    for (size_t i = 0; i < views.size(); ++i) {
+      if (work.values[i].temporary)
+        views[i].data = work.ticket.Allocate(views[i].spec.extent_bytes());
     }
     const BoundWork bound(work.steps, views, work.traffic);
-    const auto workspace = AllocateHost(bound.workspace_bytes());
-    bound.Run(workspace.get(), pool_);
-    std::vector<double> seconds;
-    for (int run = 0; run < work.timed_runs; ++run) {
-      const absl::Time start = absl::Now();
-      bound.Run(workspace.get(), pool_);
-      seconds.push_back(absl::ToDoubleSeconds(absl::Now() - start));
+    std::byte* workspace = work.ticket.Allocate(bound.workspace_bytes());
+    const ThreadPool::Checkpoint checkpoint([&] { work.ticket.CheckWanted(); });
+    bound.Run(workspace, pool_, work.ticket);
+    std::vector<double> seconds(work.timed_runs);
+    for (double& time : seconds) {
+      work.ticket.CheckWanted();
+      Lap lap;
+      bound.Run(workspace, pool_, work.ticket);
+      time = lap.Seconds();
     }
     return seconds;
   }

@@ -1,4 +1,4 @@
-#include <absl/synchronization/mutex.h>
+#include <mutex>
 
 #include "kernels/core/cuda_check.h"
 #include "server/execution/device.h"
@@ -8,6 +8,10 @@
 
 namespace outboard::server {
 namespace {
+
+constexpr int kChecksPerMemoryReport = 50;
+// Telling transfers from kernels takes events, which cost microseconds.
+constexpr int64_t kSmallestTimedTransfer = 1 << 20;
 
 class CudaDevice final : public Device {
  public:
@@ -27,6 +31,7 @@ class CudaDevice final : public Device {
     CheckCuda(cudaDeviceGetDefaultMemPool(&memory_, gpu), "opening the memory pool");
     CheckCuda(cudaMemPoolSetAttribute(memory_, cudaMemPoolAttrReleaseThreshold, &keep),
               "configuring the memory pool");
+    idle_probe_ = BorrowStream();
   }
 
   const DeviceInfo& info() const override { return info_; }
@@ -51,6 +56,18 @@ class CudaDevice final : public Device {
     ReportMemory();
   }
 
+  // After a kernel's fault, every call on the context returns that error.
+  void CheckHealth() override {
+    Select();
+    const cudaError_t state = cudaStreamQuery(idle_probe_.get());
+    if (state != cudaErrorNotReady) CheckCuda(state, "for good");
+    size_t free = 0;
+    size_t total = 0;
+    if (++checks_ % kChecksPerMemoryReport == 1 && cudaMemGetInfo(&free, &total) == cudaSuccess) {
+      metrics_.ReportDeviceMemory(total - free, total);
+    }
+  }
+
  private:
   std::vector<double> Execute(Work& work) override {
     Select();
@@ -58,7 +75,9 @@ class CudaDevice final : public Device {
     const auto stream = BorrowStream();
     Session session(work, slices, gpu_, stream.get(), pool_);
     if (!slices.all().empty()) {
+      Lap lap;
       ExecuteOverlapped(work, slices, session);
+      work.phases.transfer += lap.Seconds();  // The kernels hide behind it.
       return {};
     }
     const BoundWork bound(work.steps, session.views(), work.traffic);
@@ -66,13 +85,21 @@ class CudaDevice final : public Device {
     std::byte* flush = session.Allocate(work.timed_runs > 0 ? kCacheFlushBytes : 0);
     ReportMemory();
 
-    const auto enqueue = [&] { bound.Run(workspace, stream.get()); };
+    const auto enqueue = [&] { bound.Run(workspace, stream.get(), work.ticket); };
+    Lap lap;
+    std::optional<GpuInterval> kernels;
     session.Upload();
+    if (work.traffic.transferred_bytes >= kSmallestTimedTransfer) kernels.emplace(stream.get());
     enqueue();
     std::vector<double> seconds(work.timed_runs);
-    for (double& time : seconds) time = TimeOnGpu(enqueue, flush, stream.get());
+    for (double& time : seconds) {
+      work.ticket.CheckWanted();
+      time = TimeOnGpu(enqueue, flush, stream.get());
+    }
+    if (kernels) kernels->End();
     session.Download();
     session.Finish();
+    if (kernels) work.phases.transfer += std::max(lap.Seconds() - kernels->Seconds(), 0.0);
     return seconds;
   }
 
@@ -100,7 +127,7 @@ class CudaDevice final : public Device {
       const auto on_host = slices.ViewsOf(slice, host);
       const auto on_gpu = slices.ViewsOf(slice, session.views());
       session.TransferSlice(false, on_host, on_gpu, streams[turn].get());
-      bind(slice, work.traffic).Run(workspaces[turn], streams[turn].get());
+      bind(slice, work.traffic).Run(workspaces[turn], streams[turn].get(), work.ticket);
       session.TransferSlice(true, on_gpu, on_host, streams[turn].get());
       turn = (turn + 1) % streams.size();
     }
@@ -119,7 +146,7 @@ class CudaDevice final : public Device {
 
   // Each call in progress has a stream to itself.
   std::shared_ptr<CUstream_st> BorrowStream() {
-    const absl::MutexLock lock(&mutex_);
+    const std::scoped_lock lock(mutex_);
     cudaStream_t stream = nullptr;
     if (idle_streams_.empty()) {
       CheckCuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
@@ -128,7 +155,7 @@ class CudaDevice final : public Device {
       idle_streams_.pop_back();
     }
     return {stream, [this](cudaStream_t returned) {
-              const absl::MutexLock return_lock(&mutex_);
+              const std::scoped_lock return_lock(mutex_);
               idle_streams_.push_back(returned);
             }};
   }
@@ -138,8 +165,10 @@ class CudaDevice final : public Device {
   Metrics& metrics_;
   DeviceInfo info_;
   cudaMemPool_t memory_ = nullptr;
-  absl::Mutex mutex_;
-  std::vector<cudaStream_t> idle_streams_ ABSL_GUARDED_BY(mutex_);
+  std::mutex mutex_;
+  std::vector<cudaStream_t> idle_streams_;  // Guarded by mutex_.
+  std::shared_ptr<CUstream_st> idle_probe_;
+  int64_t checks_ = 0;
 };
 
 }  // namespace

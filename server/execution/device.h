@@ -28,12 +28,22 @@ class Device {
   virtual const DeviceInfo& info() const = 0;
   Backend backend() const { return info().gpu ? Backend::kCuda : Backend::kCpu; }
 
-  // Returns when the device has finished with the operands, also if it throws; memory runs out
-  // before any output is written. Adds to the work's traffic and returns the timed runs' seconds.
+  // Waits for the work's turn. Returns when the device has finished with the operands, also if it
+  // throws; memory runs out before any output is written. Adds to the work's traffic and phases,
+  // and returns the timed runs' seconds.
   std::vector<double> Run(Work& work) {
+    Lap lap;
+    work.ticket.AwaitTurn();
+    work.phases.queue += lap.Seconds();
     ++runs_;
-    const absl::Cleanup ended = [this] { ++runs_; };
-    return Execute(work);
+    const absl::Cleanup ended = [&] {
+      ++runs_;
+      work.ticket.EndTurn();
+    };
+    const double transfers_before = work.phases.transfer;
+    std::vector<double> seconds = Execute(work);
+    work.phases.compute += lap.Seconds() - (work.phases.transfer - transfers_before);
+    return seconds;
   }
   // Changes whenever a run starts or ends.
   int64_t runs() const { return runs_; }
@@ -43,6 +53,9 @@ class Device {
 
   // Gives back the memory that is kept between calls.
   virtual void Trim() {}
+
+  // Throws if the device has failed for good.
+  virtual void CheckHealth() {}
 
  private:
   virtual std::vector<double> Execute(Work& work) = 0;

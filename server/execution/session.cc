@@ -2,7 +2,6 @@
 
 #include "kernels/core/copy.h"
 #include "kernels/core/cuda_check.h"
-#include "kernels/core/host.h"
 
 namespace outboard::server {
 namespace {
@@ -58,11 +57,10 @@ TensorView Session::Place(Work& work, size_t index, int gpu, const Slices& slice
     return {host.spec, pinned + (host.data - value.lease.first().base())};
   }
 
-  Mirror& mirror = mirrors_.emplace_back(Mirror{host, host, {}, nullptr, value.is_output});
+  Mirror& mirror = mirrors_.emplace_back(Mirror{host, host, {}, gaps, value.is_output});
   if (gaps) {
     mirror.packed.spec = host.spec.Densified();
-    mirror.packing = AllocateHost(mirror.packed.spec.extent_bytes());
-    mirror.packed.data = mirror.packing.get();
+    mirror.packed.data = work.ticket.Allocate(mirror.packed.spec.extent_bytes());
     work.traffic.rearranged_bytes += mirror.packed.spec.extent_bytes();
   }
   mirror.gpu = {mirror.packed.spec, Allocate(mirror.packed.spec.extent_bytes())};

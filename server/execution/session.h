@@ -46,7 +46,7 @@ class Session {
   // A host tensor's twin on the GPU. One with gaps travels by way of a dense copy on the host.
   struct Mirror {
     TensorView host, packed, gpu;
-    std::shared_ptr<std::byte> packing;
+    bool packing;
     bool is_output;
   };
 

@@ -23,9 +23,7 @@ __global__ void ReadAll(uint4* packs) {
   if ((pack.x ^ pack.y ^ pack.z ^ pack.w) == kUnlikely) packs[GridIndex()] = {};
 }
 
-using Event = std::unique_ptr<CUevent_st, decltype(&cudaEventDestroy)>;
-
-Event MakeEvent() {
+std::shared_ptr<CUevent_st> MakeEvent() {
   cudaEvent_t event = nullptr;
   CheckCuda(cudaEventCreate(&event), "creating an event");
   return {event, cudaEventDestroy};
@@ -33,19 +31,30 @@ Event MakeEvent() {
 
 }  // namespace
 
+GpuInterval::GpuInterval(cudaStream_t stream)
+    : stream_(stream), start_(MakeEvent()), end_(MakeEvent()) {
+  CheckCuda(cudaEventRecord(start_.get(), stream_), "recording an event");
+}
+
+void GpuInterval::End() const {
+  CheckCuda(cudaEventRecord(end_.get(), stream_), "recording an event");
+}
+
+double GpuInterval::Seconds() const {
+  CheckCuda(cudaEventSynchronize(end_.get()), "running the call");
+  float milliseconds = 0;
+  CheckCuda(cudaEventElapsedTime(&milliseconds, start_.get(), end_.get()), "reading the time");
+  return milliseconds / 1000.0;
+}
+
 double TimeOnGpu(const std::function<void()>& enqueue, std::byte* flush, cudaStream_t stream) {
-  const Event start = MakeEvent();
-  const Event stop = MakeEvent();
   Launch(Delay, {1, 1}, stream, kDelayCycles);
   Launch(ReadAll, {kCacheFlushBytes / kPackBytes / kThreads, kThreads}, stream,
          reinterpret_cast<uint4*>(flush));
-  CheckCuda(cudaEventRecord(start.get(), stream), "recording an event");
+  const GpuInterval interval(stream);
   enqueue();
-  CheckCuda(cudaEventRecord(stop.get(), stream), "recording an event");
-  CheckCuda(cudaEventSynchronize(stop.get()), "running the call");
-  float milliseconds = 0;
-  CheckCuda(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "reading the time");
-  return milliseconds / 1000.0;
+  interval.End();
+  return interval.Seconds();
 }
 
 void CheckKernelsRunHere() {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "kernels/core/call.h"
+#include "server/execution/admission.h"
 #include "server/memory/attachment.h"
 
 namespace outboard::server {
@@ -35,10 +36,12 @@ struct Step {
 
 // Planned calls to run in order.
 struct Work {
+  Admission::Ticket& ticket;
   std::vector<Value> values = {};
   std::vector<Step> steps = {};
   int timed_runs = 0;  // After the first run.
   Traffic traffic = {};
+  Phases phases = {};
 
   std::vector<TensorView> views() const {
     std::vector<TensorView> views;
@@ -75,9 +78,13 @@ class BoundWork {
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
+  // Between steps, throws if the ticket's caller has given up.
   template <class Queue>
-  void Run(std::byte* workspace, Queue&& queue) const {
-    for (const Call& call : calls_) call.Run(workspace, queue);
+  void Run(std::byte* workspace, Queue&& queue, const Admission::Ticket& ticket) const {
+    for (const Call& call : calls_) {
+      if (&call != &calls_.front()) ticket.CheckWanted();
+      call.Run(workspace, queue);
+    }
   }
 
  private:

@@ -49,8 +49,9 @@ void Dispatcher::Wake() {
 }
 
 State Dispatcher::PollAll() {
+  const Clock::time_point last_round = std::exchange(round_, Clock::now());
   State busiest = State::kIdle;
-  for (GpuLane* lane : lanes_) busiest = std::max(busiest, lane->Poll());
+  for (GpuLane* lane : lanes_) busiest = std::max(busiest, lane->Poll(last_round));
   return busiest;
 }
 
@@ -83,10 +84,11 @@ bool Dispatcher::Sleep(std::unique_lock<std::mutex>& lock, Clock::duration idle)
   bool woken = true;
   if (state == State::kIdle) {
     woken_.wait(lock);
-  } else if (state == State::kAwaitingInput) {
+  } else if (state == State::kWaiting) {
     const auto nap = std::min<Clock::duration>(idle / kNapsPerDelay, kLongestNap);
     woken = woken_.wait_for(lock, nap) == std::cv_status::no_timeout;
   }
+  if (state == State::kIdle) round_ = Clock::now();
   for (GpuLane* lane : lanes_) lane->lane().ring().server_asleep = 0;
   return woken;
 }

@@ -38,6 +38,7 @@ class Dispatcher {
   std::atomic<int> interrupters_ = 0;
   std::condition_variable woken_;
   std::vector<GpuLane*> lanes_;
+  Clock::time_point round_ = Clock::now();  // When the latest round of polls began.
   bool stopping_ = false;
   std::jthread thread_;
 };

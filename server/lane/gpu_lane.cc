@@ -8,7 +8,6 @@
 #include "kernels/core/cuda_check.h"
 #include "kernels/core/driver.h"
 #include "kernels/core/host.h"
-#include "server/log.h"
 
 namespace outboard::server {
 namespace {
@@ -28,35 +27,50 @@ GpuLane::GpuLane(Lane& lane, int gpu, Metrics& metrics)
 
 GpuLane::~GpuLane() {
   cudaStreamSynchronize(stream_);
+  if (running_.series != nullptr) ObserveRunning();
   cudaStreamDestroy(stream_);
 }
 
-GpuLane::State GpuLane::Poll() {
+GpuLane::State GpuLane::Poll(Clock::time_point last_round) {
   try {
-    return failed_ ? State::kIdle : Advance();
+    return failed_ ? State::kIdle : Advance(last_round);
   } catch (const std::exception&) {
     Fail(CurrentError());
     return State::kIdle;
   }
 }
 
-GpuLane::State GpuLane::Advance() {
+void GpuLane::ObserveRunning() {
+  running_.phases.compute = std::chrono::duration<double>(Clock::now() - running_.launched).count();
+  std::exchange(running_.series, nullptr)
+      ->Observe(running_.phases.queue + running_.phases.compute, running_.phases);
+}
+
+GpuLane::State GpuLane::Advance(Clock::time_point last_round) {
+  if (running_.series != nullptr && ring::Reached(lane_.ring().done, running_.number))
+    ObserveRunning();
   if (!call_.kept) {
-    if (!lane_.HasSlot()) return State::kIdle;
+    if (!lane_.HasSlot()) return running_.series != nullptr ? State::kWaiting : State::kIdle;
     lane_.Bind(lane_.TakeSlot(), true, call_);
   }
   const uint32_t number = lane_.current();
   if (!ring::Reached(lane_.ring().ready.load(std::memory_order_acquire), number) ||
       (number % kLaunchesBetweenChecks == 0 && cudaStreamQuery(stream_) == cudaErrorNotReady)) {
-    return State::kAwaitingInput;
+    return State::kWaiting;
   }
+  if (running_.series != nullptr) ObserveRunning();
+  const Clock::time_point now = Clock::now();
   std::array<std::byte*, ring::kMostPlaces> addresses = {};
   std::ranges::transform(call_.leases, addresses.begin(), &Lease::data);
   call_.kept->call.route().Run(addresses, call_.leases.back().data, stream_);
   CheckDriver(
       Driver().cuStreamWriteValue32(stream_, std::bit_cast<CUdeviceptr>(done_flag_), number, 0),
       "signalling a call's end");
-  metrics_.CountLaneCall(call_.kept->counter, call_.traffic);
+  metrics_.CountSuccess(call_.kept->series, call_.traffic);
+  running_ = {&call_.kept->series,
+              number,
+              now,
+              {.queue = std::chrono::duration<double>(now - last_round).count()}};
   call_.kept = nullptr;
   call_.leases.clear();
   return State::kLaunched;
@@ -66,10 +80,7 @@ GpuLane::State GpuLane::Advance() {
 // that was never written, so the lane ends instead.
 void GpuLane::Fail(const Error& error) {
   failed_ = true;
-  metrics_.CountRequest(call_.kept ? call_.kept->call.plan().op().name : "unknown", "lane",
-                        static_cast<int>(error.code()), 0);
-  if (error.code() == Code::kInternal) Log(error.what());
-  lane_.ReportFailure(error);
+  lane_.ReportFailure(call_, error, metrics_);
   lane_.Close();
   shutdown(lane_.socket().get(), SHUT_RDWR);
 }

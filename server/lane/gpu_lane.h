@@ -9,7 +9,12 @@ namespace outboard::server {
 // Launches one lane's calls on a stream of its own.
 class GpuLane {
  public:
-  enum class State : uint8_t { kIdle, kAwaitingInput, kLaunched };
+  enum class State : uint8_t {
+    kIdle,
+    kWaiting,
+    kLaunched
+  };  // Waiting for an input, or for the GPU.
+  using Clock = std::chrono::steady_clock;
 
   // Throws if the ring cannot be pinned.
   GpuLane(Lane& lane, int gpu, Metrics& metrics);
@@ -20,11 +25,21 @@ class GpuLane {
 
   Lane& lane() const { return lane_; }
 
-  // Launches the next call if its input is ready. Never waits.
-  State Poll();
+  // Launches the next call if its input is ready. Never waits. The input cannot have been ready,
+  // and passed over, before `last_round`.
+  State Poll(Clock::time_point last_round);
 
  private:
-  State Advance();
+  // The latest launch, until its end is seen.
+  struct Running {
+    const Metrics::Series* series = nullptr;
+    uint32_t number = 0;
+    Clock::time_point launched;
+    Phases phases;
+  };
+
+  State Advance(Clock::time_point last_round);
+  void ObserveRunning();
   void Fail(const Error& error);
 
   Lane& lane_;
@@ -32,6 +47,7 @@ class GpuLane {
   cudaStream_t stream_ = nullptr;
   std::byte* done_flag_;  // As the GPU sees it.
   BoundCall call_;        // Bound ahead of its input, to keep that off the critical path.
+  Running running_;
   bool failed_ = false;
 };
 

@@ -2,6 +2,8 @@
 
 #include <absl/time/clock.h>
 
+#include <bit>
+
 #include "kernels/core/host.h"
 #include "proto/doorbell.h"
 
@@ -17,8 +19,8 @@ void Release(const ring::Slot& slot, Attachment& attachment) {
   }
 }
 
-Work WorkOf(BoundCall& call) {
-  Work work{.traffic = call.traffic};
+Work WorkOf(BoundCall& call, Admission::Ticket& ticket) {
+  Work work{.ticket = ticket, .traffic = call.traffic};
   Step& step = work.steps.emplace_back(Step{&call.kept->call.plan()});
   for (const Operand& operand : call.kept->call.route().operands()) {
     const size_t index = work.values.size();
@@ -29,39 +31,36 @@ Work WorkOf(BoundCall& call) {
   return work;
 }
 
-void RunSlot(Lane& lane, Device& device, Metrics& metrics) {
+void RunSlot(Lane& lane, Device& device, Admission& admission, Metrics& metrics) {
   const ring::Slot slot = lane.TakeSlot();
   if (slot.prepared == ring::kRelease) return Release(slot, lane.attachment());
-  const absl::Time start = absl::Now();
+  Lap lap;
   BoundCall call;
-  int code = 0;
   try {
     lane.Bind(slot, false, call);
-    Work work = WorkOf(call);
+    Admission::Ticket ticket(admission, std::bit_cast<uint64_t>(&lane.attachment()),
+                             [&] { return HasHungUp(lane.socket()); });
+    Work work = WorkOf(call, ticket);
     device.Run(work);
-    metrics.CountTraffic(work.traffic);
+    metrics.CountSuccess(call.kept->series, work.traffic);
+    call.kept->series.Observe(lap.Seconds(), work.phases);
   } catch (const std::exception&) {
-    const Error error = CurrentError();
-    code = static_cast<int>(error.code());
-    lane.ReportFailure(error);
+    lane.ReportFailure(call, CurrentError(), metrics);
   }
-  metrics.CountRequest(call.kept ? call.kept->call.plan().op().name : "unknown", "lane", code,
-                       absl::ToDoubleSeconds(absl::Now() - start));
 }
 
 }  // namespace
 
-void ServeHostLane(Lane& lane, Device& device, Metrics& metrics) {
-  constexpr uint32_t kCallsBetweenChecks = 64;
+void ServeHostLane(Lane& lane, Device& device, Admission& admission, Metrics& metrics) {
   ring::Ring& ring = lane.ring();
   const int socket = lane.socket().get();
   while (ring::Await([&] { return lane.HasSlot(); }, ring.server_asleep, socket, -1)) {
     if (!lane.HasSlot()) continue;
-    RunSlot(lane, device, metrics);
+    RunSlot(lane, device, admission, metrics);
     ring.done = lane.current();
     ring::Wake(ring.client_asleep, socket);
     // A ring that is never empty must not outlive its socket.
-    if (lane.current() % kCallsBetweenChecks == 0 && !ring::AwaitWake(socket, 0)) return;
+    if (lane.HasSlot() && HasHungUp(lane.socket())) return;
   }
 }
 

@@ -6,6 +6,6 @@
 namespace outboard::server {
 
 // Runs the lane's calls on host tensors, one by one on this thread, until its client is gone.
-void ServeHostLane(Lane& lane, Device& device, Metrics& metrics);
+void ServeHostLane(Lane& lane, Device& device, Admission& admission, Metrics& metrics);
 
 }  // namespace outboard::server

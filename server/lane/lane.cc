@@ -1,6 +1,6 @@
 #include "server/lane/lane.h"
 
-#include <cstdio>
+#include "server/log.h"
 
 namespace outboard::server {
 namespace {
@@ -14,6 +14,7 @@ static_assert(ring::kMostPlaces == 2 * kMaxTensors + 1);
 Lane::Lane(const Descriptor& socket, std::shared_ptr<Attachment> attachment, Descriptor file)
     : socket_(socket),
       attachment_(std::move(attachment)),
+      place_(attachment_->AddLane()),
       memory_(MapSealedFile(file, sizeof(ring::Ring))),
       ring_(*reinterpret_cast<ring::Ring*>(memory_->base())) {}
 
@@ -35,7 +36,7 @@ void Lane::Bind(const ring::Slot& slot, bool gpu, BoundCall& call) const {
     return lease;
   };
   call.leases.clear();
-  call.traffic = {};
+  call.traffic = {.plans_reused = 1};
   call.traffic.Add(call.kept->call.plan());
   for (size_t i = 0; i < operands.size(); ++i) {
     const TensorSpec& spec = operands[i].spec;
@@ -49,7 +50,10 @@ void Lane::Bind(const ring::Slot& slot, bool gpu, BoundCall& call) const {
   }
 }
 
-void Lane::ReportFailure(const Error& error) {
+void Lane::ReportFailure(const BoundCall& call, const Error& error, Metrics& metrics) {
+  metrics.CountFailure(call.kept ? call.kept->call.plan().op().name : "unknown", "lane",
+                       error.code());
+  LogIfInternal(error);
   ring::Failure failure = {current_, static_cast<uint32_t>(error.code()), {}, {}};
   error.field().copy(failure.field.data(), failure.field.size() - 1);
   std::string_view(error.what()).copy(failure.message.data(), failure.message.size() - 1);

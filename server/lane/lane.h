@@ -35,7 +35,7 @@ class Lane {
   // Fills `call`, or throws. On a GPU lane all places are GPU memory, and the last is the
   // workspace.
   void Bind(const ring::Slot& slot, bool gpu, BoundCall& call) const;
-  void ReportFailure(const Error& error);
+  void ReportFailure(const BoundCall& call, const Error& error, Metrics& metrics);
 
   // Any thread may call these. Calls that are published already still run.
   void Close() { ring_.published |= ring::kClosed; }
@@ -44,6 +44,7 @@ class Lane {
  private:
   const Descriptor& socket_;
   std::shared_ptr<Attachment> attachment_;
+  std::shared_ptr<void> place_;
   std::unique_ptr<Region> memory_;
   ring::Ring& ring_;
   uint32_t current_ = ring::kStart;

@@ -10,24 +10,25 @@
 
 namespace outboard::server {
 
-Lanes::Lanes(Device& device, Metrics& metrics) : device_(device), metrics_(metrics) {
+Lanes::Lanes(Device& device, Admission& admission, Metrics& metrics)
+    : device_(device), admission_(admission), metrics_(metrics) {
   if (const auto gpu = device.info().gpu) dispatcher_.emplace(*gpu);
 }
 
 void Lanes::Serve(Lane& lane, bool gpu, const std::function<void()>& accepted) {
   {
-    const absl::MutexLock lock(&mutex_);
+    const std::scoped_lock lock(mutex_);
     if (closed_) throw Error(Code::kUnavailable, "the server is stopping; start another");
     open_.insert(&lane);
   }
   const absl::Cleanup leave = [&] {
-    const absl::MutexLock lock(&mutex_);
+    const std::scoped_lock lock(mutex_);
     open_.erase(&lane);
   };
   const Counted count(metrics_.lanes());
   if (gpu) return ServeGpuLane(lane, accepted);
   accepted();
-  ServeHostLane(lane, device_, metrics_);
+  ServeHostLane(lane, device_, admission_, metrics_);
 }
 
 void Lanes::ServeGpuLane(Lane& lane, const std::function<void()>& accepted) {
@@ -44,14 +45,14 @@ void Lanes::ServeGpuLane(Lane& lane, const std::function<void()>& accepted) {
 }
 
 void Lanes::Close() {
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   closed_ = true;
   for (Lane* lane : open_) lane->Close();
 }
 
 void Lanes::AwaitDrained(absl::Time deadline) {
   const auto drained = [&] {
-    const absl::MutexLock lock(&mutex_);
+    const std::scoped_lock lock(mutex_);
     return std::ranges::all_of(open_, &Lane::Drained);
   };
   while (!drained() && absl::Now() < deadline) absl::SleepFor(absl::Milliseconds(1));

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <absl/container/flat_hash_set.h>
 #include <absl/time/time.h>
 
 #include <functional>
 #include <optional>
+#include <set>
 
 #include "server/execution/device.h"
 #include "server/lane/dispatcher.h"
@@ -14,7 +14,7 @@ namespace outboard::server {
 // All open lanes. Thread-safe.
 class Lanes {
  public:
-  Lanes(Device& device, Metrics& metrics);
+  Lanes(Device& device, Admission& admission, Metrics& metrics);
 
   // Returns when the lane's client is gone. Throws only before it has called `accepted`.
   void Serve(Lane& lane, bool gpu, const std::function<void()>& accepted);
@@ -28,11 +28,12 @@ class Lanes {
   void ServeGpuLane(Lane& lane, const std::function<void()>& accepted);
 
   Device& device_;
+  Admission& admission_;
   Metrics& metrics_;
   std::optional<Dispatcher> dispatcher_;
-  absl::Mutex mutex_;
-  absl::flat_hash_set<Lane*> open_ ABSL_GUARDED_BY(mutex_);
-  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  std::mutex mutex_;  // Guards what follows.
+  std::set<Lane*> open_;
+  bool closed_ = false;
 };
 
 }  // namespace outboard::server

@@ -9,20 +9,11 @@ uint64_t NextId() {
   return ++last;
 }
 
-// Runs `after` once the region is unmapped.
-template <class After>
-std::shared_ptr<const Region> Followed(std::unique_ptr<Region> region, After after) {
-  return {region.release(), [after = std::move(after)](const Region* ended) {
-            delete ended;
-            after();
-          }};
-}
-
 }  // namespace
 
 KeptCall::KeptCall(Plan plan, std::vector<Operand> operands, Metrics& metrics)
     : call(std::move(plan), std::move(operands)),
-      counter(metrics.CounterFor(call.plan().op().name)),
+      series(metrics.SeriesFor(call.plan().op().name, "lane")),
       count(metrics.prepared_calls()) {
   for (const Operand& operand : call.route().operands()) {
     extents.push_back(operand.spec.extent_bytes());
@@ -33,15 +24,14 @@ void Attachment::CheckRoom(size_t held, int64_t limit, std::string_view what,
                            std::string_view flag) const {
   if (closed_) throw Error(Code::kNotFound, "the attachment has ended; connect again");
   if (std::cmp_greater_equal(held, limit)) {
-    throw Error(Code::kResourceExhausted, Text("this client has ", held, " ", what,
-                                               "; release some, or raise the server's ", flag));
+    throw OverLimit(flag, "attachment", "has ", held, " ", what, "; release some");
   }
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved.
 uint64_t Attachment::Insert(std::shared_ptr<const Region> region) {
   const uint64_t id = NextId();
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   CheckRoom(regions_.size(), limits_.regions, "regions", "--max-regions");
   if (region->traits().range != nullptr) pieces_[region->base()] = id;
   regions_.emplace(id, std::move(region));
@@ -49,41 +39,31 @@ uint64_t Attachment::Insert(std::shared_ptr<const Region> region) {
 }
 
 uint64_t Attachment::Add(std::unique_ptr<Region> region) {
-  metrics_.regions().Increment();
-  return Insert(Followed(std::move(region), [&gauge = metrics_.regions()] { gauge.Decrement(); }));
+  region->Hold(std::make_shared<Counted>(metrics_.regions()));
+  return Insert(std::move(region));
 }
 
-uint64_t Attachment::AddResident(uint64_t size,
-                                 const std::function<std::unique_ptr<Region>()>& allocate) {
-  const auto quota = static_cast<uint64_t>(limits_.resident_bytes);
-  uint64_t held = *resident_bytes_;
-  do {
-    if (size > quota - held) {
-      throw FieldError(Code::kResourceExhausted, "size", size, " bytes do not fit beside this ",
-                       "client's ", held, " in its quota of ", quota,
-                       "; free some, or raise the server's --max-resident-bytes");
-    }
-  } while (!resident_bytes_->compare_exchange_weak(held, held + size));
-  prometheus::Gauge& gauge = metrics_.resident_bytes();
-  gauge.Increment(static_cast<double>(size));
-  const auto refund = [size, bytes = resident_bytes_, &gauge] {
-    *bytes -= size;
-    gauge.Decrement(static_cast<double>(size));
-  };
-  std::unique_ptr<Region> region;
-  try {
-    region = allocate();
-  } catch (...) {
-    refund();
-    throw;
-  }
-  return Insert(Followed(std::move(region), refund));
+uint64_t Attachment::AddShared(uint64_t size, const Make& make) {
+  const std::array shares = {host_regions_.Take(1), shared_bytes_.Take(size)};
+  std::unique_ptr<Region> region = make();
+  for (const auto& share : shares) region->Hold(share);
+  return Add(std::move(region));
 }
+
+uint64_t Attachment::AddResident(uint64_t size, const Make& make) {
+  const auto share = resident_bytes_.Take(size);
+  std::unique_ptr<Region> region = make();
+  region->Hold(share);
+  region->Hold(std::make_shared<Counted>(metrics_.resident_bytes(), static_cast<double>(size)));
+  return Insert(std::move(region));
+}
+
+std::shared_ptr<void> Attachment::AddLane() { return lanes_.Take(1); }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): it is moved.
 uint64_t Attachment::Add(std::shared_ptr<const KeptCall> call) {
   const uint64_t id = NextId();
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   CheckRoom(calls_.size(), limits_.prepared_calls, "prepared calls", "--max-prepared-calls");
   calls_.emplace(id, std::move(call));
   return id;
@@ -91,7 +71,7 @@ uint64_t Attachment::Add(std::shared_ptr<const KeptCall> call) {
 
 std::weak_ptr<const Region> Attachment::Release(uint64_t id) {
   std::shared_ptr<const Region> region;  // Unmapping waits for the GPU, so it is outside the lock.
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   calls_.erase(id);
   if (auto node = regions_.extract(id)) {
     region = std::move(node.mapped());
@@ -102,7 +82,7 @@ std::weak_ptr<const Region> Attachment::Release(uint64_t id) {
 
 void Attachment::Close() {
   decltype(regions_) regions;  // Likewise.
-  const absl::MutexLock lock(&mutex_);
+  const std::scoped_lock lock(mutex_);
   closed_ = true;
   regions.swap(regions_);
   pieces_.clear();
@@ -112,7 +92,7 @@ void Attachment::Close() {
 Lease Attachment::Lend(std::string_view tensor, uint64_t region, uint64_t offset, uint64_t bytes,
                        uint64_t alignment) const {
   Lease lease;
-  const absl::ReaderMutexLock lock(&mutex_);
+  const std::shared_lock lock(mutex_);
   const auto found = regions_.find(region);
   if (found == regions_.end()) {
     throw FieldError(Code::kNotFound, tensor, "region ", region,
@@ -138,7 +118,7 @@ Lease Attachment::Lend(std::string_view tensor, uint64_t region, uint64_t offset
 }
 
 std::shared_ptr<const KeptCall> Attachment::FindCall(uint64_t id) const {
-  const absl::ReaderMutexLock lock(&mutex_);
+  const std::shared_lock lock(mutex_);
   if (const auto found = calls_.find(id); found != calls_.end()) return found->second;
   throw FieldError(Code::kNotFound, "prepared", "call ", id,
                    " is not kept on this attachment; prepare it again");

@@ -2,13 +2,14 @@
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/inlined_vector.h>
-#include <absl/synchronization/mutex.h>
 
 #include <atomic>
+#include <shared_mutex>
 #include <span>
 
 #include "kernels/core/route.h"
 #include "server/limits.h"
+#include "server/memory/quota.h"
 #include "server/memory/region.h"
 #include "server/metrics/metrics.h"
 
@@ -28,20 +29,25 @@ struct KeptCall {
 
   PreparedCall call;
   std::vector<int64_t> extents;  // The operands', in bytes.
-  Metrics::LaneCounter counter;
+  const Metrics::Series& series;
   Counted count;
 };
 
 // All that the server holds for one client. Ids mean nothing on another attachment. Thread-safe.
 class Attachment {
  public:
+  using Make = std::function<std::unique_ptr<Region>()>;
+
   Attachment(const Limits& limits, Metrics& metrics) : limits_(limits), metrics_(metrics) {}
 
   // These return the new id, or throw RESOURCE_EXHAUSTED at a limit.
   uint64_t Add(std::unique_ptr<Region> region);
   uint64_t Add(std::shared_ptr<const KeptCall> call);
-  // Calls `allocate` only if `size` more bytes fit the quota.
-  uint64_t AddResident(uint64_t size, const std::function<std::unique_ptr<Region>()>& allocate);
+  // These call `make` only if `size` more bytes fit the quota.
+  uint64_t AddShared(uint64_t size, const Make& make);
+  uint64_t AddResident(uint64_t size, const Make& make);
+  // Counts a lane until the result is dropped.
+  std::shared_ptr<void> AddLane();
 
   // Refuses new leases at once; the last lease unmaps a region, and only then does the result
   // expire. Releasing twice is harmless.
@@ -57,19 +63,20 @@ class Attachment {
 
  private:
   uint64_t Insert(std::shared_ptr<const Region> region);
-  void CheckRoom(size_t held, int64_t limit, std::string_view what, std::string_view flag) const
-      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
+  // Needs the mutex held.
+  void CheckRoom(size_t held, int64_t limit, std::string_view what, std::string_view flag) const;
 
   const Limits& limits_;
   Metrics& metrics_;
-  // Shared with the resident regions, which leave the quota only once they are freed.
-  std::shared_ptr<std::atomic<uint64_t>> resident_bytes_ =
-      std::make_shared<std::atomic<uint64_t>>();
-  mutable absl::Mutex mutex_;
-  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
-  absl::flat_hash_map<uint64_t, std::shared_ptr<const Region>> regions_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<const std::byte*, uint64_t> pieces_ ABSL_GUARDED_BY(mutex_);  // By base.
-  absl::flat_hash_map<uint64_t, std::shared_ptr<const KeptCall>> calls_ ABSL_GUARDED_BY(mutex_);
+  Quota resident_bytes_{limits_.resident_bytes, "resident bytes", "--max-resident-bytes"};
+  Quota shared_bytes_{limits_.shared_bytes, "shared bytes", "--max-shared-bytes"};
+  Quota host_regions_{limits_.host_regions, "host regions", "--max-host-regions"};
+  Quota lanes_{limits_.lanes, "lanes", "--max-lanes"};
+  mutable std::shared_mutex mutex_;  // Guards what follows.
+  bool closed_ = false;
+  absl::flat_hash_map<uint64_t, std::shared_ptr<const Region>> regions_;
+  absl::flat_hash_map<const std::byte*, uint64_t> pieces_;  // By base.
+  absl::flat_hash_map<uint64_t, std::shared_ptr<const KeptCall>> calls_;
 };
 
 }  // namespace outboard::server

@@ -22,6 +22,7 @@ class Attachments {
 
    private:
     Attachments& attachments_;
+    std::shared_ptr<void> place_;
     std::string token_;
     std::shared_ptr<Attachment> attachment_;
     Counted count_;
@@ -35,8 +36,9 @@ class Attachments {
  private:
   const Limits& limits_;
   Metrics& metrics_;
-  mutable absl::Mutex mutex_;
-  absl::flat_hash_map<std::string, std::shared_ptr<Attachment>> by_token_ ABSL_GUARDED_BY(mutex_);
+  Quota clients_{limits_.clients, "clients", "--max-clients"};
+  mutable std::shared_mutex mutex_;  // Guards what follows.
+  absl::flat_hash_map<std::string, std::shared_ptr<Attachment>> by_token_;
 };
 
 }  // namespace outboard::server

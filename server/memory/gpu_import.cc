@@ -52,6 +52,7 @@ std::unique_ptr<Region> GpuImporter::Import(
   void* base = nullptr;
   if (const cudaError_t result = cudaIpcOpenMemHandle(&base, ipc, cudaIpcMemLazyEnablePeerAccess);
       result != cudaSuccess) {
+    if (result == cudaErrorMemoryAllocation) CheckCuda(result, "mapping a client's memory");
     throw InvalidArgument("ipc_handle", "does not open (", cudaGetErrorString(result),
                           "); export a live cudaMalloc allocation on the server's GPU");
   }

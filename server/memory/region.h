@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <string_view>
+#include <vector>
 
 #include "proto/local.h"
 
@@ -32,7 +33,11 @@ class Region {
   // Pins host memory on first use. Returns where `gpu` sees it, or null if it cannot be pinned.
   std::byte* Pin(int gpu) const;
 
+  // Keeps `claim` until the memory is unmapped.
+  void Hold(std::shared_ptr<void> claim) { claims_.push_back(std::move(claim)); }
+
  private:
+  std::vector<std::shared_ptr<void>> claims_;
   std::shared_ptr<std::byte> memory_;
   uint64_t size_;
   Traits traits_;

@@ -27,10 +27,6 @@ void Traffic::AddShared(const TensorSpec& spec, bool on_gpu, bool staged) {
 Metrics::Metrics()
     : registry_(std::make_shared<prometheus::Registry>()),
       requests_(Counters(*registry_, "outboard_requests_total", "Operator calls that have ended.")),
-      durations_(prometheus::BuildHistogram()
-                     .Name("outboard_request_duration_seconds")
-                     .Help("Time from a call's arrival to its end, transfers included.")
-                     .Register(*registry_)),
       lanes_(Gauge(*registry_, "outboard_lanes", "Lanes that are open.")),
       prepared_calls_(Gauge(*registry_, "outboard_prepared_calls", "Calls kept for lanes.")),
       resident_bytes_(Gauge(*registry_, "outboard_resident_bytes", "Tensors kept for clients.")),
@@ -41,7 +37,11 @@ Metrics::Metrics()
   auto& copied = Counters(*registry_, "outboard_copied_bytes_total", "Tensor bytes copied.");
   auto& shared = Counters(*registry_, "outboard_shared_bytes_total",
                           "Tensor bytes that were passed in a client's own memory.");
+  auto& plans = Counters(*registry_, "outboard_plan_cache_lookups_total",
+                         "Calls that ran on a kept plan, and calls that were planned.");
   traffic_ = {
+      {&Traffic::plans_reused, &plans.Add({{"result", "hit"}})},
+      {&Traffic::plans_made, &plans.Add({{"result", "miss"}})},
       {&Traffic::inline_bytes, &copied.Add({{"reason", "inline"}})},
       {&Traffic::staged_bytes, &copied.Add({{"reason", "staging"}})},
       {&Traffic::transferred_bytes, &copied.Add({{"reason", "host_gpu"}})},
@@ -77,28 +77,72 @@ std::string Metrics::Expose(const std::string& address) {
   return Text(address.substr(0, colon + 1), exposer_->GetListeningPorts().front());
 }
 
-void Metrics::CountRequest(std::string_view op, std::string_view path, int code, double seconds) {
-  static const prometheus::Histogram::BucketBoundaries kBuckets = {
-      1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 3, 10};
-  prometheus::Labels labels = {{"operator", std::string(op)}, {"path", std::string(path)}};
-  durations_.Add(labels, kBuckets).Observe(seconds);
-  labels["code"] = absl::StatusCodeToString(static_cast<absl::StatusCode>(code));
-  requests_.Add(labels).Increment();
+void Metrics::Series::Observe(double seconds, const Phases& phases) const {
+  duration.Observe(seconds);
+  queue.Observe(phases.queue);
+  transfer.Observe(phases.transfer);
+  compute.Observe(phases.compute);
 }
 
-Metrics::LaneCounter Metrics::CounterFor(std::string_view op) {
-  return &requests_.Add({{"operator", std::string(op)}, {"path", "lane"}, {"code", "OK"}});
+const Metrics::Series& Metrics::SeriesFor(std::string_view op, std::string_view path) {
+  const std::pair<std::string, std::string> key(op, path);
+  const std::scoped_lock lock(mutex_);
+  if (const auto known = series_.find(key); known != series_.end()) return known->second;
+  const auto histogram = [&](std::string_view name, const std::string& help) -> auto& {
+    const prometheus::Histogram::BucketBoundaries buckets = {
+        3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 3, 10};
+    return prometheus::BuildHistogram()
+        .Name(Text("outboard_", name, "_duration_seconds"))
+        .Help(help)
+        .Register(*registry_)
+        .Add({{"operator", key.first}, {"path", key.second}}, buckets);
+  };
+  const Series made = {
+      requests_.Add({{"operator", key.first}, {"path", key.second}, {"code", "OK"}}),
+      histogram("request", "Time from a call's arrival to its end."),
+      histogram("queue", "Time that a call waits for the device."),
+      histogram(
+          "transfer",
+          "Time that a call's tensors spend in gRPC streams or on their way to and from the GPU."),
+      histogram("compute", "Time that a call's kernels take.")};
+  return series_.emplace(key, made).first->second;
 }
 
-void Metrics::CountLaneCall(LaneCounter counter, const Traffic& traffic) {
-  counter->Increment();
-  CountTraffic(traffic);
+void Metrics::CountSuccess(const Series& series, const Traffic& traffic) {
+  series.succeeded.Increment();
+  Count(traffic);
 }
 
-void Metrics::CountTraffic(const Traffic& traffic) {
-  for (const auto& [bytes, counter] : traffic_) {
-    if (traffic.*bytes != 0) counter->Increment(static_cast<double>(traffic.*bytes));
+void Metrics::Count(const Traffic& traffic) {
+  for (const auto& [amount, counter] : traffic_) {
+    if (traffic.*amount != 0) counter->Increment(static_cast<double>(traffic.*amount));
   }
+}
+
+void Metrics::CountFailure(std::string_view op, std::string_view path, Code code) {
+  const std::string name = absl::StatusCodeToString(static_cast<absl::StatusCode>(code));
+  requests_.Add({{"operator", std::string(op)}, {"path", std::string(path)}, {"code", name}})
+      .Increment();
+}
+
+void Metrics::ReportDeviceMemory(size_t used, size_t total) {
+  Gauge(*registry_, "outboard_gpu_used_bytes", "GPU memory in use by all processes.")
+      .Set(static_cast<double>(used));
+  Gauge(*registry_, "outboard_gpu_capacity_bytes", "The GPU's memory.")
+      .Set(static_cast<double>(total));
+}
+
+std::pair<uint64_t, Phases> Metrics::Totals() {
+  uint64_t calls = 0;
+  Phases sums;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [labels, series] : series_) {
+    calls += series.compute.Collect().histogram.sample_count;
+    sums.queue += series.queue.Collect().histogram.sample_sum;
+    sums.transfer += series.transfer.Collect().histogram.sample_sum;
+    sums.compute += series.compute.Collect().histogram.sample_sum;
+  }
+  return {calls, sums};
 }
 
 }  // namespace outboard::server

@@ -7,16 +7,18 @@
 namespace outboard::server {
 namespace {
 
-void CheckVersion(uint32_t version) {
-  if (version == kAttachmentVersion) return;
-  throw FieldError(Code::kFailedPrecondition, "version", "the client speaks ", version,
-                   " and the server ", kAttachmentVersion,
-                   "; install the same release on both sides");
+void CheckVersion(std::string_view of, uint32_t version, uint32_t own) {
+  if (version == own) return;
+  throw FieldError(Code::kFailedPrecondition, "version", "the client speaks ", version, " of the ",
+                   of, " and the server ", own, "; install the same release on both sides");
 }
 
-std::unique_ptr<Region> Map(const v1::AttachmentRequest& request, const Descriptor& file,
-                            std::optional<GpuImporter>& importer) {
-  if (request.has_register_host()) return MapSealedFile(file, request.register_host().size());
+uint64_t Register(const v1::AttachmentRequest& request, const Descriptor& file,
+                  Attachment& attachment, std::optional<GpuImporter>& importer) {
+  if (request.has_register_host()) {
+    const uint64_t size = request.register_host().size();
+    return attachment.AddShared(size, [&] { return MapSealedFile(file, size); });
+  }
   if (!request.has_register_cuda() && !request.has_register_vmm()) {
     throw InvalidArgument("kind", "is unknown to this server or out of place; ",
                           "upgrade the server, and greet it only once");
@@ -24,8 +26,9 @@ std::unique_ptr<Region> Map(const v1::AttachmentRequest& request, const Descript
   if (!importer) {
     throw Error(Code::kFailedPrecondition, "this server runs on the CPU; pass host memory");
   }
-  return request.has_register_cuda() ? importer->Import(request.register_cuda())
-                                     : importer->Import(request.register_vmm(), file);
+  return attachment.Add(request.has_register_cuda()
+                            ? importer->Import(request.register_cuda())
+                            : importer->Import(request.register_vmm(), file));
 }
 
 bool SendCurrentError(const Descriptor& socket) {
@@ -42,10 +45,10 @@ void AttachmentProtocol::Serve(const Descriptor& socket) const {
   if (!ReceivePacket(socket, request, file)) return;
   try {
     if (request.has_hello()) {
-      CheckVersion(request.hello().version());
+      CheckVersion("attachment protocol", request.hello().version(), kAttachmentVersion);
       ServeAttachment(socket);
     } else if (request.has_open_lane()) {
-      CheckVersion(request.open_lane().version());
+      CheckVersion("ring", request.open_lane().version(), ring::kVersion);
       Lane lane(socket, attachments_.Find(request.open_lane().token()), std::move(file));
       // An empty packet would read as the connection's end, so the response names region 0.
       v1::AttachmentResponse response;
@@ -73,16 +76,12 @@ void AttachmentProtocol::ServeAttachment(const Descriptor& socket) const {
       member.attachment().Release(request.release().region());
       continue;
     }
-    if (request.has_prepare()) {
-      response.Clear();
-      const grpc::Status status =
-          service_.Prepare(nullptr, &request.prepare(), response.mutable_prepared());
-      if (!status.ok()) response.mutable_error()->ParseFromString(status.error_details());
-      open = SendPacket(socket, response);
-      continue;
-    }
     try {
-      response.set_region(member.attachment().Add(Map(request, file, importer)));
+      if (request.has_prepare()) {
+        *response.mutable_prepared() = requests_.Prepare(request.prepare());
+      } else {
+        response.set_region(Register(request, file, member.attachment(), importer));
+      }
       open = SendPacket(socket, response);
     } catch (const std::exception&) {
       open = SendCurrentError(socket);

@@ -3,9 +3,8 @@
 #include <optional>
 
 #include "outboard/v1/attachment.pb.h"
-#include "outboard/v1/service.grpc.pb.h"
 #include "server/lane/lanes.h"
-#include "server/memory/attachments.h"
+#include "server/rpc/requests.h"
 
 namespace outboard::server {
 
@@ -13,9 +12,9 @@ namespace outboard::server {
 class AttachmentProtocol {
  public:
   // `gpu` is the server's, if it has one.
-  AttachmentProtocol(Attachments& attachments, Lanes& lanes, v1::OperatorService::Service& service,
+  AttachmentProtocol(Attachments& attachments, Lanes& lanes, const Requests& requests,
                      std::optional<int> gpu)
-      : attachments_(attachments), lanes_(lanes), service_(service), gpu_(gpu) {}
+      : attachments_(attachments), lanes_(lanes), requests_(requests), gpu_(gpu) {}
 
   // Returns when the connection ends. Whatever the cause, all that it held is then released.
   void Serve(const Descriptor& socket) const;
@@ -25,7 +24,7 @@ class AttachmentProtocol {
 
   Attachments& attachments_;
   Lanes& lanes_;
-  v1::OperatorService::Service& service_;
+  const Requests& requests_;
   std::optional<int> gpu_;
 };
 

@@ -1,34 +1,30 @@
 #pragma once
 
-#include <atomic>
+#include <condition_variable>
 #include <list>
-#include <string>
-#include <thread>
+#include <mutex>
 
 #include "server/rpc/attachment_protocol.h"
+#include "server/rpc/unix_listener.h"
 
 namespace outboard::server {
 
-// Accepts connections at one path, and gives each a thread that speaks the attachment protocol.
+// Gives each connection at one path a thread that speaks the attachment protocol.
 class AttachmentSocket {
  public:
   // Throws if the path cannot be bound.
-  AttachmentSocket(const std::string& path, const AttachmentProtocol& protocol);
+  AttachmentSocket(const std::string& path, Peers peers, const AttachmentProtocol& protocol);
+  // Ends all connections, and waits for their threads.
   ~AttachmentSocket();
 
  private:
-  struct Connection {
-    Descriptor socket;
-    std::atomic<bool> ended = false;
-    std::jthread thread;
-  };
-
-  void Accept(const std::stop_token& stop);
+  void Start(Descriptor connection);
 
   const AttachmentProtocol& protocol_;
-  Descriptor listener_;
-  std::list<Connection> connections_;  // The acceptor's own.
-  std::jthread acceptor_;
+  std::mutex mutex_;
+  std::condition_variable one_ended_;
+  std::list<Descriptor> connections_;  // Guarded by mutex_.
+  std::optional<UnixListener> listener_;
 };
 
 }  // namespace outboard::server

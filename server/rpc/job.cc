@@ -1,6 +1,5 @@
 #include "server/rpc/job.h"
 
-#include "kernels/core/host.h"
 #include "kernels/operators.h"
 #include "proto/convert.h"
 
@@ -24,8 +23,13 @@ std::vector<v1::Tensor> DescribeOutputs(const v1::Call& call, const Plan& plan) 
   return outputs;
 }
 
-Job::Job(const Calls& calls, Backend backend, const Attachments& attachments, Origin origin)
-    : attachments_(attachments), origin_(origin) {
+Job::Job(const Calls& calls, Backend backend, const Attachments& attachments, const Limits& limits,
+         Admission::Ticket& ticket, Origin origin)
+    : attachments_(attachments), limits_(limits), origin_(origin), work_{ticket} {
+  if (calls.empty()) throw InvalidArgument("program", "has no calls; add one");
+  if (std::ssize(calls) > limits.program_calls) {
+    throw OverLimit("--max-program-calls", "program", "has ", calls.size(), " calls; split it");
+  }
   for (const v1::Call* call : calls) {
     if (call->use_reference() != calls.front()->use_reference()) {
       throw InvalidArgument("use_reference", "differs within the program; set it on all or none");
@@ -36,6 +40,8 @@ Job::Job(const Calls& calls, Backend backend, const Attachments& attachments, Or
 
 void Job::AddStep(const v1::Call& call, Backend backend) {
   const Plan& plan = plans_.emplace_back(PlanCall(call, backend));
+  operations_ = limits_.Check(plan, operations_);
+  ++work_.traffic.plans_made;
   const std::vector<v1::Tensor> described = DescribeOutputs(call, plan);
   work_.traffic.Add(plan);
   Step step{&plan};
@@ -63,6 +69,7 @@ size_t Job::BindInput(const v1::Call& call, const v1::Tensor& input) {
   if (origin_.chunked && !input.has_content()) {
     view.data = chunked_inputs_.emplace_back(Allocate(input.name(), view.spec)).bytes.data();
   } else if (std::ssize(input.content()) == bytes) {
+    work_.ticket.Reserve(static_cast<double>(bytes));
     // Kernels only read their inputs.
     view.data = reinterpret_cast<std::byte*>(const_cast<char*>(input.content().data()));
     work_.traffic.inline_bytes += bytes;
@@ -140,7 +147,7 @@ size_t Job::Add(Value value) {
 Job::Payload Job::Allocate(const std::string& name, const TensorSpec& spec) {
   const int64_t bytes = spec.extent_bytes();
   work_.traffic.inline_bytes += bytes;
-  return {name, {memory_.emplace_back(AllocateHost(bytes)).get(), static_cast<size_t>(bytes)}};
+  return {name, {work_.ticket.Allocate(bytes), static_cast<size_t>(bytes)}};
 }
 
 }  // namespace outboard::server

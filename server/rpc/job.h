@@ -12,7 +12,8 @@
 
 namespace outboard::server {
 
-// The plan for a call on a device with `backend`. Throws an Error that names what is wrong.
+// The plan for a call on a device with `backend`, whatever its cost. Throws an Error that names
+// what is wrong.
 Plan PlanCall(const v1::Call& call, Backend backend);
 
 // The call's outputs in the order asked for, with their specs and no data.
@@ -34,7 +35,8 @@ class Job {
   };
 
   // Throws an Error that names what is wrong. The calls must outlive the job.
-  Job(const Calls& calls, Backend backend, const Attachments& attachments, Origin origin);
+  Job(const Calls& calls, Backend backend, const Attachments& attachments, const Limits& limits,
+      Admission::Ticket& ticket, Origin origin);
   Job(const Job&) = delete;
   Job& operator=(const Job&) = delete;
 
@@ -58,14 +60,15 @@ class Job {
   size_t Add(Value value);
 
   const Attachments& attachments_;
+  const Limits& limits_;
   Origin origin_;
+  double operations_ = 0;
   std::list<Plan> plans_;
   Work work_;
   std::vector<size_t> value_of_tensor_;  // For the calls before the one being added.
   std::vector<v1::Tensor> outputs_;
   int64_t reply_bytes_ = 0;
   std::vector<Payload> chunked_inputs_, inline_outputs_;
-  std::vector<std::shared_ptr<std::byte>> memory_;
 };
 
 }  // namespace outboard::server

@@ -29,12 +29,6 @@ Descriptor Lock(const std::string& socket_path) {
   }
 }
 
-bool IsLoopback(const std::string& host) {
-  in_addr ipv4 = {};
-  return host == "localhost" || host == "[::1]" ||
-         (inet_pton(AF_INET, host.c_str(), &ipv4) == 1 && ntohl(ipv4.s_addr) >> 24 == 127);
-}
-
 }  // namespace
 
 SocketClaim::SocketClaim(std::string path) : path_(std::move(path)), lock_(Lock(path_)) {
@@ -57,31 +51,27 @@ SocketClaim::~SocketClaim() {
 
 void PrepareDefaultDirectory() {
   const std::string path = DefaultDirectory();
-  struct stat status = {};
-  if ((mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) || lstat(path.c_str(), &status) != 0) {
+  if (mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST) {
     throw SystemError(Code::kUnavailable, Text("create ", Printable(path)));
   }
-  if (!S_ISDIR(status.st_mode) || status.st_uid != getuid() ||
-      (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    throw Error(Code::kPermissionDenied,
-                Text(Printable(path), " is not a directory of yours alone; remove it, ",
-                     "or give another --listen address"));
-  }
+  CheckDefaultDirectory();
 }
 
-void ValidateTcpAddress(const std::string& address, bool insecure) {
+std::string HostOf(std::string_view flag, const std::string& address) {
   const size_t colon = address.rfind(':');
   uint32_t port = 0;
   if (colon == std::string::npos || colon == 0 ||
       !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > UINT16_MAX) {
-    throw InvalidArgument("--listen", "is '", Printable(address),
-                          "'; give unix:/path or HOST:PORT");
+    throw InvalidArgument(flag, "is '", Printable(address), "'; give ",
+                          flag == "--listen" ? "unix:/path or " : "", "HOST:PORT");
   }
-  if (!insecure && !IsLoopback(address.substr(0, colon))) {
-    throw InvalidArgument("--listen", "'", Printable(address),
-                          "' lets anyone who reaches it use the server, unencrypted; ",
-                          "listen on 127.0.0.1, or add --insecure on a network that you trust");
-  }
+  return address.substr(0, colon);
+}
+
+bool IsLoopback(const std::string& host) {
+  in_addr ipv4 = {};
+  return host == "localhost" || host == "[::1]" ||
+         (inet_pton(AF_INET, host.c_str(), &ipv4) == 1 && ntohl(ipv4.s_addr) >> 24 == 127);
 }
 
 }  // namespace outboard::server

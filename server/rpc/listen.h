@@ -26,7 +26,8 @@ class SocketClaim {
 // Creates the default socket's directory. Throws if another user could reach into it.
 void PrepareDefaultDirectory();
 
-// Throws unless `address` is HOST:PORT with a loopback host, or with any host if `insecure`.
-void ValidateTcpAddress(const std::string& address, bool insecure);
+// Throws an Error about `flag` unless `address` is HOST:PORT.
+std::string HostOf(std::string_view flag, const std::string& address);
+bool IsLoopback(const std::string& host);
 
 }  // namespace outboard::server

@@ -3,23 +3,21 @@
 #include <absl/synchronization/notification.h>
 
 #include "outboard/v1/service.grpc.pb.h"
-#include "server/execution/device.h"
-#include "server/memory/attachments.h"
-#include "server/rpc/job.h"
+#include "server/core.h"
+#include "server/rpc/security.h"
 
 namespace outboard::server {
 
-// Knows no operator by name. Each call runs on its own gRPC thread.
+// Each call runs on its own gRPC thread.
 class Service final : public v1::OperatorService::Service {
  public:
   using Stream = grpc::ServerReaderWriter<v1::ExecuteStreamResponse, v1::ExecuteStreamRequest>;
 
-  // `host` runs the reference.
-  Service(Device& device, Device& host, Attachments& attachments, const Limits& limits,
-          Metrics& metrics);
+  Service(Core& core, const Security& security);
 
   // GetServerInfo waits for this: ports are only known once gRPC is serving.
-  void SetAddresses(const std::vector<std::string>& addresses, const std::string& metrics_address);
+  void SetAddresses(const std::vector<std::string>& addresses, const std::string& metrics_address,
+                    const std::string& health_address);
 
   // Ends the Attach streams, which would otherwise hold up a drain.
   void EndAttachments() { stopping_.Notify(); }
@@ -43,21 +41,15 @@ class Service final : public v1::OperatorService::Service {
                         v1::AllocateResponse* response) override;
   grpc::Status Release(grpc::ServerContext* context, const v1::ReleaseRequest* request,
                        v1::ReleaseResponse* response) override;
+  grpc::Status GetStatistics(grpc::ServerContext* context, const v1::GetStatisticsRequest* request,
+                             v1::GetStatisticsResponse* response) override;
 
  private:
-  // Fills `response`, hands the plan to `keep`, and counts a refusal.
-  grpc::Status Describe(const v1::Call& call, v1::PlanResponse& response,
-                        const std::function<void(outboard::Plan)>& keep);
-  // Makes the calls' job, hands it to `serve`, and counts the outcome.
-  grpc::Status Serve(const grpc::ServerContext& context, const Job::Calls& calls, bool chunked,
-                     const std::function<void(Job&)>& serve);
-  std::vector<double> Run(Job& job);
+  // Runs `body` for a permitted caller, and turns what it throws into a status.
+  grpc::Status Handle(const grpc::ServerContext* context, const std::function<void()>& body) const;
 
-  Device& device_;
-  Device& host_;
-  Attachments& attachments_;
-  const Limits& limits_;
-  Metrics& metrics_;
+  Core& core_;
+  const Security& security_;
   absl::Notification info_complete_, stopping_;
   v1::GetServerInfoResponse info_;
 };

@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <csignal>
 #include <numeric>
@@ -29,29 +30,37 @@ Attributes Relu() { return {{"act", "relu"}, {"gain", 2.0}}; }
 
 class ClientTest : public ::testing::Test {
  protected:
-  void SetUp() override {
+  void SetUp() override { Start(); }
+  void TearDown() override {
+    client_.reset();
+    if (server_ != 0) {
+      EXPECT_EQ(Stop(SIGTERM), 0);
+    }
+  }
+
+  void Start() {
     char* program = std::getenv("OUTBOARD_SERVER");
     ASSERT_NE(program, nullptr) << "run this through ctest";
     std::string listen = "--listen=" + PrivateAddress();
     const std::array<char*, 3> arguments = {program, listen.data(), nullptr};
     ASSERT_EQ(posix_spawn(&server_, program, nullptr, nullptr, arguments.data(), environ), 0);
-    for (int attempt = 0; !client_ && attempt < 1500; ++attempt) {
+    for (int attempt = 0; attempt < 1500; ++attempt) {
       try {
-        client_ = std::make_unique<Client>(PrivateAddress());
+        auto connected = std::make_unique<Client>(PrivateAddress());
+        if (!client_) client_ = std::move(connected);
+        return;
       } catch (const Error&) {
         std::this_thread::sleep_for(std::chrono::milliseconds(20));
       }
     }
-    ASSERT_TRUE(client_);
+    FAIL() << "the server did not start";
   }
 
-  void TearDown() override {
-    client_.reset();
-    if (server_ == 0) return;
-    kill(server_, SIGTERM);
+  int Stop(int signal) const {
+    kill(server_, signal);
     int status = -1;
     waitpid(server_, &status, 0);
-    EXPECT_EQ(status, 0);
+    return status;
   }
 
   Client& client() { return *client_; }
@@ -100,6 +109,48 @@ TEST_F(ClientTest, UsesGpuMemoryInPlace) {
                    {{"y", ViewOf(on_gpu + 2, {2})}});
   ASSERT_EQ(cudaMemcpy(values.data(), memory, bytes, cudaMemcpyDefault), cudaSuccess);
   EXPECT_THAT(values, ElementsAre(-1, 3, 0, 6));
+}
+
+TEST_F(ClientTest, SharesItsMemoryWithARestartedServer) {
+  const auto memory = client().AllocateShared(sizeof(float));
+  auto* value = reinterpret_cast<float*>(memory.get());
+  const auto call = [&] {
+    client().Execute("bias_act", Relu(), {{"x", ViewOf(value, {})}}, {{"y", ViewOf(value, {})}});
+  };
+  *value = 1;
+  call();
+  Stop(SIGKILL);
+  EXPECT_THAT(call, Throws<Error>(Property(&Error::code, Code::kUnavailable)));
+  Start();
+  call();
+  EXPECT_EQ(*value, 4);
+}
+
+TEST_F(ClientTest, GivesUpAtItsTimeout) {
+  const Client hasty(PrivateAddress(), {.timeout = std::chrono::microseconds(1)});
+  std::vector<float> x(1 << 20);
+  const TensorView view = ViewOf(x.data(), {std::ssize(x)});
+  EXPECT_THAT([&] { hasty.Execute("bias_act", {}, {{"x", view}}, {{"y", view}}); },
+              Throws<Error>(Property(&Error::code, Code::kDeadlineExceeded)));
+}
+
+TEST_F(ClientTest, ServesConcurrentClients) {
+  const auto make_calls = [](int number) {
+    Client own(PrivateAddress());
+    for (int call = 1; call <= 20; ++call) {
+      const int64_t count = call % 10 == 0 ? 1'000'000 : 1000 * call;
+      std::vector<float> unshared(count);
+      const auto shared = own.AllocateShared(count * sizeof(float));
+      const std::span x(call % 3 == 0 ? reinterpret_cast<float*>(shared.get()) : unshared.data(),
+                        count);
+      std::ranges::fill(x, number * call);
+      own.Execute("bias_act", Relu(), {{"x", ViewOf(x.data(), {count})}},
+                  {{"y", ViewOf(x.data(), {count})}});
+      EXPECT_EQ(std::ranges::count(x, 2 * number * call), count);
+    }
+  };
+  std::vector<std::jthread> threads(8);
+  for (int number = 1; std::jthread & thread : threads) thread = std::jthread(make_calls, number++);
 }
 
 TEST_F(ClientTest, PlansOutputs) {

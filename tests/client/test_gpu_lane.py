@@ -1,6 +1,5 @@
 """Ordering against CUDA streams, and the traps of waiting on the GPU."""
 
-import signal
 import time
 
 import pytest
@@ -9,7 +8,7 @@ import torch
 import outboard
 import outboard.torch as ops
 from outboard._local_server import local_server
-from support import eventually, growth, running_python
+from support import eventually, growth, running_python, suspend
 
 pytestmark = pytest.mark.gpu
 
@@ -121,7 +120,7 @@ print("read", y.sum().item())
 def test_client_stops_rather_than_read_an_output_that_was_never_written():
     with local_server("--device=cuda") as server, running_python(WAITING, server.address) as client:
         assert client.stdout.readline() == "3.0\n"
-        server.process.send_signal(signal.SIGSTOP)
+        suspend(server.process)
         print(file=client.stdin, flush=True)
         assert client.stdout.readline() == "published\n"
         server.process.kill()

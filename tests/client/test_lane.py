@@ -17,7 +17,7 @@ from outboard import _engine
 from outboard._built_files import built_file
 from outboard._local_server import local_server
 from outboard._pytorch import eager
-from support import eventually, growth, running_python
+from support import eventually, growth, running_python, suspend
 
 
 def cpu_seconds(process):
@@ -122,7 +122,7 @@ def test_interrupted_call_leaves_later_results_alone(server_on):
     x = np.ones(1000, np.float32)
     outboard.bias_act(x, gain=2), outboard.bias_act(x, gain=3)
     previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    server.process.send_signal(signal.SIGSTOP)
+    suspend(server.process)
     try:
         with (
             subprocess.Popen(["sh", "-c", f"sleep 0.3; kill -USR1 {os.getpid()}"]),

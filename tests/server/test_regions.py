@@ -1,12 +1,15 @@
 """Shared memory belongs to the client that registered it."""
 
+import contextlib
 import fcntl
 import os
 import signal
 
 import grpc
+import numpy as np
 import pytest
 
+import outboard
 from support import eventually, raw, running_python
 from support.raw import tensor
 
@@ -56,7 +59,41 @@ def test_handle_that_does_not_open(server):
 
 def test_other_version_is_told_so(server):
     with raw.Attachment(server, version=7) as attachment:
-        assert "the client speaks 7" in attachment.greeting.error.message
+        assert "speaks 7 of the attachment protocol" in attachment.greeting.error.message
+    with raw.Attachment(server) as attachment, raw.Lane(server, attachment, version=7) as lane:
+        assert "speaks 7 of the ring" in lane.greeting.error.message
+
+
+def test_resident_tensor_is_its_owners_alone(server):
+    stub = raw.stub(server.address)
+    with raw.Attachment(server) as owner, raw.Attachment(server) as other:
+        region = stub.unary("Allocate", attachment=owner.greeting.token, size=4).region
+        stub.unary("Release", attachment=other.greeting.token, ids=[region])
+        assert status_of_reading(server.address, other, region) == "NOT_FOUND"
+        assert status_of_reading(server.address, owner, region) == "OK"
+
+
+def test_nothing_shows_an_earlier_clients_bytes(server):
+    secret = np.full((1, 1, 200, 200), 1234.5, np.float32)
+    remote, zeros = raw.stub(server.addresses[1]), np.zeros_like(secret)
+    for _ in range(5):
+        with contextlib.closing(outboard.connect(server.addresses[1])):
+            chain = outboard.program(lambda x: outboard.bias_act(outboard.bias_act(x)))
+            assert chain(outboard.resident(secret)).numpy().min() == chain(secret).min() == 1234.5
+        with raw.Attachment(server) as attachment:
+            token = attachment.greeting.token
+            place = {
+                "region": remote.unary("Allocate", attachment=token, size=secret.nbytes).region
+            }
+            call = raw.call(
+                [tensor("x", secret.shape, slice=place)], operator="copy", attachment=token
+            )
+            assert not any(remote.unary("Execute", call=call).outputs[0].content)
+        # These leave most of their output to the padding, or to no point at all.
+        assert not outboard.upfirdn2d(zeros[..., :2, :2], None, padding=99).any()
+        assert not outboard.resample(
+            zeros[..., None][0], np.full((1, 200, 200, 2), -9, np.float32)
+        ).any()
 
 
 CLIENT = """

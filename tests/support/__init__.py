@@ -1,6 +1,8 @@
 """Helpers that several test files share."""
 
 import contextlib
+import os
+import signal
 import subprocess
 import sys
 import time
@@ -37,4 +39,16 @@ def growth(server, metric, **labels):
 
 
 def wait_until_serving(process):
-    assert any("serving on" in line for line in process.stdout)
+    """Returns what the server has said."""
+    said = ""
+    while "serving on" not in said:
+        line = process.stdout.readline()
+        assert line, said
+        said += line
+    return said
+
+
+def suspend(process):
+    """Returns once all its threads have stopped."""
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)

@@ -23,8 +23,14 @@ def call(inputs, outputs=(), operator="bias_act", **fields):
     return _protocol.CallMessage(operator=operator, inputs=inputs, outputs=outputs, **fields)
 
 
+def channel(address):
+    options = ("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)
+    return grpc.insecure_channel(address, options)
+
+
 def stub(address):
-    return _protocol.Stub(grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]))
+    """On a connection of its own."""
+    return _protocol.Stub(channel(address))
 
 
 def memfd(size, seals=fcntl.F_SEAL_SHRINK):
@@ -51,14 +57,14 @@ class Lane(Connection):
 
     START, DONE, FAILURE, SLOTS, SLOT_BYTES, LENGTH = 0xFFFFFF00, 256, 640, 1664, 320, 1024
 
-    def __init__(self, server, attachment, gpu=False):
+    def __init__(self, server, attachment, gpu=False, version=1):
         super().__init__(server)
         self.number = self.START
         with memfd(self.SLOTS + self.LENGTH * self.SLOT_BYTES) as file:
             self.ring = mmap.mmap(file.fileno(), 0)
             for counter in 0, 128, self.DONE:
                 struct.pack_into("I", self.ring, counter, self.START)
-            lane = {"version": 1, "token": attachment.greeting.token, "gpu": gpu}
+            lane = {"version": version, "token": attachment.greeting.token, "gpu": gpu}
             self.greeting = self.ask(file, open_lane=lane)
 
     def run(self, prepared, places, count):

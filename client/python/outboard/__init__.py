@@ -8,6 +8,7 @@ from outboard import compat
 from outboard._connection import Connection, connect
 from outboard._errors import (
     CopyWarning,
+    DeadlineExceededError,
     Error,
     InvalidArgumentError,
     ResourceExhaustedError,
@@ -34,6 +35,7 @@ grid_sample = _operators.grid_sample
 __all__ = [
     "Connection",
     "CopyWarning",
+    "DeadlineExceededError",
     "Error",
     "InvalidArgumentError",
     "ResidentArray",

@@ -9,10 +9,10 @@ import weakref
 from typing import Any
 
 from outboard import _protocol
-from outboard._errors import lost_server
+from outboard._errors import lost_server, timed_out
 from outboard._shared_memory import Block
 
-_VERSION = 1
+_VERSION = _RING_VERSION = 1
 _LARGEST_PACKET = 4096
 
 _sockets: "weakref.WeakSet[socket.socket]" = weakref.WeakSet()
@@ -38,11 +38,11 @@ def _release(connection: socket.socket, region: int) -> None:
 class Conversation:
     """One connection to the attachment socket. For one thread at a time."""
 
-    def __init__(self, address: str, socket_path: str) -> None:
+    def __init__(self, address: str, socket_path: str, timeout: float | None) -> None:
         self.broken = False
         self._address = address
         self.socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.socket.settimeout(None)  # Whatever default the program has set.
+        self.socket.settimeout(timeout)  # Whatever default the program has set.
         weakref.finalize(self, self.socket.close).atexit = False
         _sockets.add(self.socket)
         try:
@@ -65,6 +65,8 @@ class Conversation:
             if not self.broken:
                 self.socket.sendmsg([request], control, socket.MSG_NOSIGNAL)
                 packet = self.socket.recv(_LARGEST_PACKET)
+        except TimeoutError:
+            raise timed_out(self.socket.gettimeout()) from None
         except OSError:
             pass
         finally:
@@ -81,11 +83,11 @@ class Conversation:
 class Attachment:
     """Thread-safe. Closing it, or this process's end, releases all its regions."""
 
-    def __init__(self, address: str, socket_path: str) -> None:
-        self._place = address, socket_path
+    def __init__(self, address: str, socket_path: str, timeout: float | None) -> None:
+        self._place = address, socket_path, timeout
         self._lock = threading.RLock()
         self._host_regions: weakref.WeakKeyDictionary[Block, int] = weakref.WeakKeyDictionary()
-        self._conversation = Conversation(address, socket_path)
+        self._conversation = Conversation(*self._place)
         self.token: bytes = self._conversation.ask(hello={"version": _VERSION}).token
 
     @property
@@ -119,5 +121,5 @@ class Attachment:
             lane = Conversation(*self._place)
         except FileNotFoundError:
             raise lost_server(self._place[0]) from None
-        lane.ask(ring_file, open_lane={"version": _VERSION, "token": self.token, "gpu": gpu})
+        lane.ask(ring_file, open_lane={"version": _RING_VERSION, "token": self.token, "gpu": gpu})
         return lane

@@ -2,32 +2,27 @@
 
 import logging
 import os
-import socket
 import threading
-from pathlib import Path
 from typing import Any
 
 from outboard import _cuda, _shared_memory
+from outboard._addresses import default_address, default_server_listens, sibling_path, socket_path
 from outboard._embedded import Embedded
 from outboard._engine import Engine
 from outboard._errors import ServerUnavailableError, invalid, lost_server
-from outboard._link import Link, default_address, socket_path
+from outboard._link import Link
+from outboard._settings import PLAIN, File, Settings, read_settings
 
 EMBEDDED = "embedded"
-
-
-def sibling_path(first_socket: str, uuid: bytes) -> Path:
-    """Where `outboard run` puts a symbolic link to the socket of that GPU's server."""
-    return Path(f"{first_socket}.{uuid.hex()}")
 
 
 class Connection:
     """Where calls go. Made by `outboard.connect`."""
 
-    def __init__(self, address: str) -> None:
-        self._address = address
+    def __init__(self, address: str, _settings: Settings = PLAIN) -> None:
+        self._address, self._settings = address, _settings
         self._start_afresh()
-        self._engines[address] = Embedded() if address == EMBEDDED else Link(address)
+        self._engines[address] = self._open(address)
 
     @property
     def address(self) -> str:
@@ -82,12 +77,14 @@ class Connection:
         sibling = path and sibling_path(path, _cuda.uuid_of(gpu))
         return f"unix:{sibling.readlink()}" if sibling and sibling.is_symlink() else self._address
 
-    @staticmethod
-    def _reopen(address: str, old: Engine | None) -> Engine:
+    def _open(self, address: str) -> Engine:
+        return Embedded() if address == EMBEDDED else Link(address, self._settings)
+
+    def _reopen(self, address: str, old: Engine | None) -> Engine:
         if old:
             old.close()
         try:
-            return Embedded() if address == EMBEDDED else Link(address)
+            return self._open(address)
         except ServerUnavailableError as failure:
             raise lost_server(address) from failure
 
@@ -104,21 +101,9 @@ def activate(connection: Connection | None) -> None:
     _current, shortcuts = connection, connection._shortcuts if connection else {}
 
 
-def _something_listens(address: str) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        probe.settimeout(1)
-        try:
-            probe.connect(socket_path(address) or "")
-        except (FileNotFoundError, ConnectionRefusedError):
-            return False
-        except OSError:
-            pass  # Connecting in earnest will say what is wrong.
-        return True
-
-
 def _default() -> str:
     global _said_embedded
-    if _something_listens(default_address()):
+    if default_server_listens():
         return default_address()
     if not _said_embedded:
         _said_embedded = True
@@ -130,11 +115,29 @@ def _default() -> str:
     return EMBEDDED
 
 
-def connect(address: str | None = None) -> Connection:
+def connect(
+    address: str | None = None,
+    *,
+    ca_file: File | None = None,
+    cert_file: File | None = None,
+    key_file: File | None = None,
+    token_file: File | None = None,
+    timeout: float | None = None,
+) -> Connection:
     """Sends this process's calls to `address`: "unix:/path", "host:port" or "embedded".
 
     Without an address, and without a call to this function, that is OUTBOARD_ADDRESS, else the
     default socket of `outboard serve`, else, if nothing listens there, "embedded".
+    "dns:///host:port" names replicas, which take turns.
+
+    Args:
+        ca_file: The authority behind the server's certificate. Any of the files turns TLS on.
+        cert_file: This client's certificate, for mutual TLS.
+        key_file: Its private key.
+        token_file: Holds the server's token.
+        timeout: Seconds after which a call that waits for the server is cancelled.
+
+    These default to OUTBOARD_CA_FILE, OUTBOARD_CERT_FILE and so on.
 
     Raises:
         ConnectionError: No server answers within two seconds.
@@ -142,8 +145,10 @@ def connect(address: str | None = None) -> Connection:
     if not isinstance(address, str | None):
         remedy = "give a string: unix:/path, host:port or embedded"
         raise invalid("address", f"is {address!r}; {remedy}")
+    settings = read_settings(ca_file, cert_file, key_file, token_file, timeout)
     with _lock:
-        connection = Connection(address or os.environ.get("OUTBOARD_ADDRESS") or _default())
+        address = address or os.environ.get("OUTBOARD_ADDRESS") or _default()
+        connection = Connection(address, settings)
         activate(connection)
         return connection
 

@@ -26,7 +26,11 @@ class ServerUnavailableError(Error, ConnectionError):
 
 
 class ResourceExhaustedError(Error, MemoryError):
-    """Memory ran out for this call."""
+    """Memory ran out for this call, or it is past one of the server's limits."""
+
+
+class DeadlineExceededError(Error, TimeoutError):
+    """The connection's `timeout` has passed, and the call is cancelled."""
 
 
 class CopyWarning(RuntimeWarning):
@@ -44,6 +48,7 @@ def error_for(code: str | int, message: str, field: str | None = None) -> Error:
     """`code` is the name or the number of a gRPC status."""
     code = _CODE_NAMES[code] if isinstance(code, int) else code
     kind = {
+        "DEADLINE_EXCEEDED": DeadlineExceededError,
         "INVALID_ARGUMENT": InvalidArgumentError,
         "OUT_OF_RANGE": InvalidArgumentError,
         "RESOURCE_EXHAUSTED": ResourceExhaustedError,
@@ -55,6 +60,10 @@ def error_for(code: str | int, message: str, field: str | None = None) -> Error:
 def invalid(field: str, problem: str, code: str = "INVALID_ARGUMENT") -> Error:
     """`problem` gives the value and the remedy."""
     return error_for(code, f"{field}: {problem}", field)
+
+
+def timed_out(seconds: float | None) -> Error:
+    return error_for("DEADLINE_EXCEEDED", f"the server took over {seconds} s; raise the timeout")
 
 
 def lost_server(address: str) -> Error:

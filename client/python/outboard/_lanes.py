@@ -4,11 +4,13 @@ import contextlib
 import ctypes
 import os
 import struct
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 
 from outboard import _native
 from outboard._attachment import Attachment, Conversation
+from outboard._errors import timed_out
 
 Place = tuple[int, int]  # A region, and an offset in it.
 
@@ -21,17 +23,30 @@ class _HostLane:
         self._handle = _native.made(native.outboard_host_lane_new, socket, ring_file)
         _native.finalize(self, native.outboard_host_lane_free, self._handle)
 
-    def run(self, slot: bytes) -> None:
+    def run(self, slot: bytes, timeout: float | None) -> None:
+        """After a time-out or Ctrl-C it hangs up, which cancels the call."""
+        deadline = timeout and time.monotonic() + timeout
         run = _native.library().outboard_host_lane_run
-        status = run(self._handle, slot, len(slot))
-        while not _native.finished(status):
-            status = run(self._handle, None, 0)
+        status = _native.NOT_YET
+        try:
+            status = run(self._handle, slot, len(slot))
+            while status == _native.NOT_YET:
+                if deadline and time.monotonic() > deadline:
+                    raise timed_out(timeout)
+                status = run(self._handle, None, 0)
+        finally:
+            if status != 0:
+                self._conversation.hang_up()
+        _native.finished(status)
 
 
 class Lanes:
     """Thread-safe. `handle` is the native library's link."""
 
-    def __init__(self, attachment: Attachment, server_under_mps: bool) -> None:
+    def __init__(
+        self, attachment: Attachment, server_under_mps: bool, timeout: float | None
+    ) -> None:
+        self._timeout = timeout
         self._attachment = attachment
         self._server_under_mps = server_under_mps
         self._conversations: weakref.WeakSet[Conversation] = weakref.WeakSet()
@@ -68,8 +83,9 @@ class Lanes:
             with self._opening(gpu=False) as opened:
                 lane = _HostLane(*opened)
         words = [word for place in places for word in place]
-        lane.run(struct.pack(f"QII{len(words)}Q", server_id, len(places), staged, *words))
-        # Not reached after Ctrl-C, when the call may still be running.
+        lane.run(
+            struct.pack(f"QII{len(words)}Q", server_id, len(places), staged, *words), self._timeout
+        )
         self._idle_host_lanes.append(lane)
 
     def provide_for(self, gpu: int, stream: int) -> None:

@@ -2,39 +2,23 @@
 
 import contextlib
 import os
-import shlex
 import threading
 import weakref
 from collections.abc import Iterator
 
 from outboard import _cuda, _protocol, _shared_memory, _transport
+from outboard._addresses import no_server, socket_path
 from outboard._attachment import Attachment
 from outboard._channel import Channel, open_channel
 from outboard._engine import Engine, Prepared
-from outboard._errors import Error, error_for, lost_server
+from outboard._errors import Error, lost_server
 from outboard._gpu_sharing import GpuSharing
 from outboard._lanes import Lanes, Place
+from outboard._settings import PLAIN, Settings
 from outboard._signature import Signature
 from outboard._view import View
 
 _CONNECT_SECONDS = 1.5
-
-
-def default_address() -> str:
-    runtime = os.environ.get("XDG_RUNTIME_DIR")
-    directory = f"{runtime}/outboard" if runtime else f"/tmp/outboard-{os.getuid()}"
-    return f"unix:{directory}/server.sock"
-
-
-def socket_path(address: str) -> str | None:
-    return address.removeprefix("unix:").removeprefix("//") if address.startswith("unix:") else None
-
-
-def _no_server(address: str) -> Error:
-    flag = "" if address == default_address() else f" --listen {shlex.quote(address)}"
-    hint = " (write unix: before a path)" if address.startswith("/") else ""
-    message = f"no Outboard server answers at {address}{hint}"
-    return error_for("UNAVAILABLE", f"{message}; start one with: outboard serve{flag}")
 
 
 def _end(maker: int, parts: list[Lanes | Attachment | Channel]) -> None:
@@ -44,10 +28,10 @@ def _end(maker: int, parts: list[Lanes | Attachment | Channel]) -> None:
 
 
 class Link(Engine):
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, settings: Settings = PLAIN) -> None:
         super().__init__()
         self.address = address
-        self.channel = open_channel(address)
+        self.channel = open_channel(address, settings)
         self.attachment: Attachment | None = None
         self._lanes: Lanes | None = None
         self._token = b""
@@ -58,15 +42,17 @@ class Link(Engine):
         try:
             self.info = self.channel.unary("GetServerInfo", _CONNECT_SECONDS)
         except Error as failure:
-            raise _no_server(address) from failure
+            if failure.code == "UNAUTHENTICATED":
+                raise
+            raise no_server(address, settings, failure) from failure
         if path := socket_path(address):
             # A forwarded socket has no attachment socket beside it; tensors then go inline.
             with contextlib.suppress(FileNotFoundError):
-                self.attachment = Attachment(address, path)
+                self.attachment = Attachment(address, path, settings.timeout)
                 parts.append(self.attachment)
                 self._token, self._lanes = (
                     self.attachment.token,
-                    Lanes(self.attachment, self.info.mps),
+                    Lanes(self.attachment, self.info.mps, settings.timeout),
                 )
                 parts.append(self._lanes)
 

@@ -46,7 +46,8 @@ _Status = message_class("Status")
 class Stub:
     """OperatorService on one channel."""
 
-    def __init__(self, channel: grpc.Channel) -> None:
+    def __init__(self, channel: grpc.Channel, token: str | None = None) -> None:
+        self._metadata = token and (("authorization", f"Bearer {token}"),)
         self._methods: dict[str, tuple[Any, Any]] = {}
         service = _pool.FindServiceByName("outboard.v1.OperatorService")
         streams = {"ExecuteStream": channel.stream_stream, "Attach": channel.unary_stream}
@@ -62,10 +63,10 @@ class Stub:
 
     def unary(self, name: str, timeout: float | None = None, **fields: Any) -> Any:
         request, method = self._methods[name]
-        return method(request(**fields), timeout=timeout)
+        return method(request(**fields), timeout=timeout, metadata=self._metadata)
 
-    def execute_stream(self, requests: Iterable[Any]) -> Any:
-        return self._methods["ExecuteStream"][1](iter(requests))
+    def execute_stream(self, requests: Iterable[Any], timeout: float | None = None) -> Any:
+        return self._methods["ExecuteStream"][1](iter(requests), timeout, self._metadata)
 
 
 def write_spec(message: Any, spec: Spec) -> None:

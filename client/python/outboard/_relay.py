@@ -11,12 +11,13 @@ import subprocess
 import sys
 import threading
 import weakref
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from typing import Any
 
 from outboard import _protocol
-from outboard._channel import GrpcChannel
+from outboard._channel import GrpcChannel, Requests
 from outboard._errors import Error, lost_server
+from outboard._settings import Settings
 
 _relays: "weakref.WeakSet[RelayChannel]" = weakref.WeakSet()
 
@@ -30,7 +31,7 @@ os.register_at_fork(after_in_child=_close_in_child)
 
 
 class RelayChannel:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, settings: Settings) -> None:
         self._address = address
         self._lock = threading.Lock()
         self._process: Any = subprocess.Popen(
@@ -40,6 +41,7 @@ class RelayChannel:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,  # It ends with its pipe, not with Ctrl-C.
         )
+        self._process.stdin.write(pickle.dumps(settings))  # type: ignore[union-attr]
         _relays.add(self)
 
     def unary(self, name: str, timeout: float | None = None, **fields: Any) -> Any:
@@ -47,8 +49,8 @@ class RelayChannel:
         response = self._ask(name, request, timeout)
         return _protocol.message_class(f"{name}Response").FromString(response)
 
-    def execute_stream(self, requests: Iterable[Any]) -> Generator[Any, None, None]:
-        parts = self._ask("ExecuteStream", [request.SerializeToString() for request in requests])
+    def execute_stream(self, requests: Requests) -> Generator[Any, None, None]:
+        parts = self._ask("ExecuteStream", [request.SerializeToString() for request in requests()])
         yield from map(_protocol.message_class("ExecuteStreamResponse").FromString, parts)
 
     def attach(self) -> bytes:
@@ -82,14 +84,15 @@ def _answer(channel: GrpcChannel, name: str, request: Any, timeout: float | None
     if name == "Attach":
         return channel.attach()
     if name == "ExecuteStream":
-        return [part.SerializeToString() for part in channel.execute_stream(map(parse, request))]
+        parts = channel.execute_stream(lambda: map(parse, request))
+        return [part.SerializeToString() for part in parts]
     fields = {field.name: value for field, value in parse(request).ListFields()}
     return channel.unary(name, timeout, **fields).SerializeToString()
 
 
 def serve() -> None:
-    channel = GrpcChannel(sys.argv[1])
     with contextlib.suppress(EOFError, BrokenPipeError):
+        channel = GrpcChannel(sys.argv[1], pickle.load(sys.stdin.buffer))
         while True:
             try:
                 answer = _answer(channel, *pickle.load(sys.stdin.buffer))

@@ -119,7 +119,7 @@ class Request:
                     chunk = payload[start : start + _protocol.CHUNK_BYTES]
                     yield _protocol.ExecuteStreamRequest(chunk=chunk.tobytes())
 
-        with contextlib.closing(self._link.channel.execute_stream(requests())) as responses:
+        with contextlib.closing(self._link.channel.execute_stream(requests)) as responses:
             next(responses)  # The header, whose specs we chose ourselves.
             for _, view in self._received:
                 _receive(responses, view)

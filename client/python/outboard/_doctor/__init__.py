@@ -8,10 +8,12 @@ import sys
 from typing import Any
 
 from outboard import _connection
+from outboard._addresses import default_address
 from outboard._errors import Error
-from outboard._link import Link, default_address
+from outboard._link import Link
 from outboard._local_server import local_server
 from outboard._run import mps
+from outboard._settings import read_settings
 
 _TRIAL_SECONDS = 120
 _REMEDIES = {
@@ -48,7 +50,7 @@ def _report_address() -> None:
     address = os.environ.get("OUTBOARD_ADDRESS")
     try:
         if address != _connection.EMBEDDED:
-            with contextlib.closing(Link(address or default_address())) as link:
+            with contextlib.closing(Link(address or default_address(), read_settings())) as link:
                 return _row("Calls go to", f"{link.address}, on {link.info.device}")
     except Error as error:
         if address:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from outboard import _cuda
-from outboard._connection import sibling_path
+from outboard._addresses import sibling_path
 from outboard._errors import Error
 from outboard._local_server import LocalServer, local_server
 from outboard._run import mps

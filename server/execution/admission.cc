@@ -1,0 +1,111 @@
+#include "server/execution/admission.h"
+
+#include <chrono>
+
+namespace outboard::server {
+namespace {
+
+// Each waiting call is a thread, so all clients together get only this many full queues.
+constexpr int64_t kFullQueues = 8;
+constexpr std::chrono::milliseconds kCancellationPoll(50);
+
+}  // namespace
+
+Admission::Ticket::Ticket(Admission& admission, uint64_t client, std::function<bool()> abandoned)
+    : admission_(admission), client_(client), abandoned_(std::move(abandoned)) {
+  const Limits& limits = admission.limits_;
+  const std::scoped_lock lock(admission.mutex_);
+  const auto known = admission.by_client_.find(client);
+  if (known == admission.by_client_.end()) {
+    if (std::ssize(admission.by_client_) >= limits.clients) {
+      throw OverLimit("--max-clients", "request", limits.clients,
+                      " clients have calls in progress; try later");
+    }
+  } else if (known->second.calls >= limits.queue_depth ||
+             admission.total_.calls / kFullQueues >= limits.queue_depth) {
+    throw OverLimit("--max-queue-depth", "request", "this client has ", known->second.calls,
+                    " of the ", admission.total_.calls, " calls in progress; wait for some");
+  }
+  ++admission.by_client_[client].calls;
+  ++admission.total_.calls;
+}
+
+Admission::Ticket::~Ticket() {
+  memory_.clear();
+  const std::scoped_lock lock(admission_.mutex_);
+  Load& own = admission_.by_client_[client_];
+  for (Load* load : {&own, &admission_.total_}) {
+    --load->calls;
+    load->bytes -= bytes_;
+  }
+  if (own.calls == 0) admission_.by_client_.erase(client_);
+}
+
+void Admission::Ticket::Reserve(double bytes) {
+  if (bytes == 0) return;
+  const int64_t limit = admission_.limits_.request_bytes;
+  const std::scoped_lock lock(admission_.mutex_);
+  Load& own = admission_.by_client_[client_];
+  if (bytes > static_cast<double>(limit - own.bytes)) {
+    throw OverLimit("--max-request-bytes", "request", bytes, " bytes do not fit beside the ",
+                    own.bytes, " of this client's calls, within ", limit, "; split the call");
+  }
+  const auto whole = static_cast<int64_t>(bytes);
+  admission_.TakeFromTotal(whole);
+  own.bytes += whole;
+  bytes_ += whole;
+}
+
+std::byte* Admission::Ticket::Allocate(int64_t bytes) {
+  if (bytes == 0) return nullptr;
+  Reserve(static_cast<double>(bytes));
+  return memory_.emplace_back(AllocateHost(bytes)).get();
+}
+
+void Admission::Ticket::CheckWanted() const {
+  if (abandoned_()) throw Error(Code::kCancelled, "the caller has cancelled the call, or left");
+}
+
+void Admission::Ticket::AwaitTurn() {
+  std::unique_lock lock(admission_.mutex_);
+  Load& own = admission_.by_client_[client_];
+  while (own.running > 0 && admission_.total_.running >= admission_.turns_) {
+    admission_.turn_ended_.wait_for(lock, kCancellationPoll);
+    lock.unlock();
+    CheckWanted();
+    lock.lock();
+  }
+  ++own.running;
+  ++admission_.total_.running;
+}
+
+void Admission::Ticket::EndTurn() {
+  const std::scoped_lock lock(admission_.mutex_);
+  Load& own = admission_.by_client_[client_];
+  --admission_.total_.running;
+  // Only this client's calls can use a turn that is beyond the device's.
+  if (--own.running == 0 && own.calls > 1) {
+    admission_.turn_ended_.notify_all();
+  } else if (admission_.total_.running < admission_.turns_) {
+    admission_.turn_ended_.notify_one();
+  }
+}
+
+std::shared_ptr<void> Admission::ReserveLasting(int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  TakeFromTotal(bytes);
+  return {nullptr, [this, bytes](void*) {
+            const std::scoped_lock return_lock(mutex_);
+            total_.bytes -= bytes;
+          }};
+}
+
+void Admission::TakeFromTotal(int64_t bytes) {
+  if (bytes > limits_.total_bytes - total_.bytes) {
+    throw OverLimit("--max-total-bytes", "request", bytes, " bytes do not fit beside the ",
+                    total_.bytes, " that all clients hold; try later");
+  }
+  total_.bytes += bytes;
+}
+
+}  // namespace outboard::server

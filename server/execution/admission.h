@@ -1,0 +1,64 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "server/limits.h"
+
+namespace outboard::server {
+
+// Decides which calls are taken, and when they run. A client's only call runs at once, so nobody
+// can make it queue; its further calls wait until few run in all. Thread-safe.
+class Admission {
+ public:
+  // One call, from its arrival to its end. For one thread.
+  class Ticket {
+   public:
+    // `abandoned` tells whether the caller has given up. Throws RESOURCE_EXHAUSTED at a limit.
+    Ticket(Admission& admission, uint64_t client, std::function<bool()> abandoned);
+    Ticket(const Ticket&) = delete;
+    Ticket& operator=(const Ticket&) = delete;
+    ~Ticket();
+
+    // Host memory, counted until the ticket ends. Both throw RESOURCE_EXHAUSTED at a limit.
+    void Reserve(double bytes);
+    std::byte* Allocate(int64_t bytes);
+
+    // These two throw CANCELLED if the caller has given up.
+    void CheckWanted() const;
+    void AwaitTurn();
+    void EndTurn();
+
+   private:
+    Admission& admission_;
+    uint64_t client_;
+    std::function<bool()> abandoned_;
+    int64_t bytes_ = 0;
+    std::vector<std::shared_ptr<std::byte>> memory_;
+  };
+
+  // `turns` is how many calls keep the device busy.
+  Admission(const Limits& limits, int turns) : limits_(limits), turns_(turns) {}
+
+  // Counts host memory that outlives a call, until the result is dropped. Throws as a ticket does.
+  std::shared_ptr<void> ReserveLasting(int64_t bytes);
+
+ private:
+  struct Load {
+    int64_t calls = 0, running = 0, bytes = 0;
+  };
+
+  void TakeFromTotal(int64_t bytes);
+
+  const Limits& limits_;
+  int turns_;
+  std::mutex mutex_;  // Guards the loads.
+  std::condition_variable turn_ended_;
+  Load total_;
+  std::unordered_map<uint64_t, Load> by_client_;  // Those with a call in progress.
+};
+
+}  // namespace outboard::server
