@@ -1,7 +1,7 @@
 # Shapes, attributes and errors: all that a client needs.
 set(type_sources core/error.cc core/host.cc core/tensor.cc)
 add_library(outboard_types STATIC ${type_sources})
-target_include_directories(outboard_types PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(outboard_types PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc *.cu)
 list(REMOVE_ITEM sources ${type_sources})

@@ -6,10 +6,6 @@ BUILD_PACKAGES=(
   protobuf-compiler protobuf-compiler-grpc zlib1g-dev
   libhwy-dev libcivetweb-dev prometheus-cpp-dev libgmock-dev libgtest-dev
 )
-CUDA_WHEELS=(
-  nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88
-  nvidia-cuda-cccl==13.0.85 nvidia-cuda-runtime==13.0.96
-)
 
 say() { printf '\033[1m== %s\033[0m\n' "$*" >&2; }
 
@@ -48,7 +44,8 @@ find_nvcc() {
     local toolkit=$PWD/.venv/cuda/nvidia/cu13
     if [[ ! -e $toolkit/lib64 ]]; then
       say "Installing NVIDIA's CUDA compiler into .venv"
-      pip install -q --upgrade --no-deps --target .venv/cuda "${CUDA_WHEELS[@]}"
+      grep -o 'nvidia-[a-z-]*==[0-9.]*' pyproject.toml |
+        xargs pip install -q --upgrade --no-deps --target .venv/cuda
       ln -s lib "$toolkit/lib64" # Where nvcc looks.
     fi
     CUDACXX=$toolkit/bin/nvcc
@@ -63,11 +60,38 @@ local_architectures() {
     echo 90
 }
 
-# $1 is ON to build the C++ tests too.
-build() {
+# Returns 1 if there is no micromamba to make .venv/$1 with. The other arguments are its packages.
+install_conda_packages() {
+  local prefix=.venv/$1
+  shift
+  [[ $(cat "$prefix/installed.txt" 2>/dev/null) != "$*" ]] || return 0
+  command -v micromamba >/dev/null || return 1
+  say "Installing $* into $prefix"
+  rm -rf "$prefix"
+  micromamba create -q -y -p "$PWD/$prefix" -c conda-forge "$@" || exit
+  echo "$*" >"$prefix/installed.txt"
+}
+
+install_build_tools() {
   install_system_packages "${BUILD_PACKAGES[@]}"
   install_python_packages
   find_nvcc
+}
+
+install_test_tools() {
+  install_system_packages openssl buildah git
+  install_conda_packages cluster kubernetes-helm=4.2 kubernetes-server=1.34 etcd docker-compose ||
+    say "Without micromamba, the tests of the Helm chart and the Compose file skip"
+  if [[ ! -x .venv/prometheus/usr/bin/promtool ]] && command -v apt-get >/dev/null; then
+    # Installing the package would start a service.
+    mkdir -p .venv/prometheus
+    (cd .venv/prometheus && apt-get -qq download prometheus && dpkg -x ./*.deb . && rm ./*.deb)
+  fi
+}
+
+# $1 is ON to build the C++ tests too.
+build() {
+  install_build_tools
   say "Building (the first time takes several minutes)"
   pip install -q --no-build-isolation --no-deps --editable . \
     --config-settings build-dir=build \

@@ -18,6 +18,7 @@ class Channel {
   Channel(const std::string& address, const ClientOptions& options);
 
   const std::string& address() const { return address_; }
+  bool balanced() const { return balanced_; }
   const v1::GetServerInfoResponse& info() const { return info_; }
 
   template <class Request, class Response>

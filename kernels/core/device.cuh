@@ -10,6 +10,12 @@
 #include "kernels/core/cuda_check.h"
 #include "kernels/core/numeric.h"
 
+// Pascal lacks it, and copies a parameter whose address is taken.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#undef __grid_constant__
+#define __grid_constant__
+#endif
+
 namespace outboard {
 
 inline constexpr int kWarpSize = 32;

@@ -8,6 +8,9 @@ namespace {
 // Each waiting call is a thread, so all clients together get only this many full queues.
 constexpr int64_t kFullQueues = 8;
 constexpr std::chrono::milliseconds kCancellationPoll(50);
+constexpr int kSpareTurns = 4;
+
+Error Abandoned() { return {Code::kCancelled, "the caller has cancelled the call, or left"}; }
 
 }  // namespace
 
@@ -63,32 +66,41 @@ std::byte* Admission::Ticket::Allocate(int64_t bytes) {
 }
 
 void Admission::Ticket::CheckWanted() const {
-  if (abandoned_()) throw Error(Code::kCancelled, "the caller has cancelled the call, or left");
+  if (abandoned_()) throw Abandoned();
 }
 
 void Admission::Ticket::AwaitTurn() {
   std::unique_lock lock(admission_.mutex_);
-  Load& own = admission_.by_client_[client_];
-  while (own.running > 0 && admission_.total_.running >= admission_.turns_) {
-    admission_.turn_ended_.wait_for(lock, kCancellationPoll);
+  if (admission_.Grant(*this)) return;
+  admission_.waiting_.push_back(this);
+  while (!turn_granted_.wait_for(lock, kCancellationPoll, [&] { return has_turn_; })) {
     lock.unlock();
-    CheckWanted();
+    const bool abandoned = abandoned_();
     lock.lock();
+    if (abandoned && !has_turn_) {
+      admission_.waiting_.remove(this);
+      throw Abandoned();
+    }
   }
-  ++own.running;
-  ++admission_.total_.running;
 }
 
 void Admission::Ticket::EndTurn() {
   const std::scoped_lock lock(admission_.mutex_);
-  Load& own = admission_.by_client_[client_];
+  has_turn_ = false;
+  --admission_.by_client_[client_].running;
   --admission_.total_.running;
-  // Only this client's calls can use a turn that is beyond the device's.
-  if (--own.running == 0 && own.calls > 1) {
-    admission_.turn_ended_.notify_all();
-  } else if (admission_.total_.running < admission_.turns_) {
-    admission_.turn_ended_.notify_one();
-  }
+  admission_.waiting_.remove_if([&](Ticket* ticket) { return admission_.Grant(*ticket); });
+}
+
+bool Admission::Grant(Ticket& ticket) {
+  if (total_.running >= turns_ + kSpareTurns) return false;
+  Load& own = by_client_[ticket.client_];
+  if (own.running > 0 && total_.running >= turns_) return false;
+  ++own.running;
+  ++total_.running;
+  ticket.has_turn_ = true;
+  ticket.turn_granted_.notify_one();
+  return true;
 }
 
 std::shared_ptr<void> Admission::ReserveLasting(int64_t bytes) {

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <functional>
+#include <list>
 #include <memory>
 #include <mutex>
 #include <unordered_map>
@@ -10,8 +11,9 @@
 
 namespace outboard::server {
 
-// Decides which calls are taken, and when they run. A client's only call runs at once, so nobody
-// can make it queue; its further calls wait until few run in all. Thread-safe.
+// Decides which calls are taken, and when they run. Calls take turns in the order of their arrival,
+// but spare turns are kept for clients with no call running, so a flood delays only its sender.
+// Thread-safe.
 class Admission {
  public:
   // One call, from its arrival to its end. For one thread.
@@ -33,10 +35,14 @@ class Admission {
     void EndTurn();
 
    private:
+    friend class Admission;
+
     Admission& admission_;
     uint64_t client_;
     std::function<bool()> abandoned_;
     int64_t bytes_ = 0;
+    bool has_turn_ = false;
+    std::condition_variable turn_granted_;
     std::vector<std::shared_ptr<std::byte>> memory_;
   };
 
@@ -51,12 +57,14 @@ class Admission {
     int64_t calls = 0, running = 0, bytes = 0;
   };
 
+  // These need the mutex held.
   void TakeFromTotal(int64_t bytes);
+  bool Grant(Ticket& ticket);
 
   const Limits& limits_;
   int turns_;
-  std::mutex mutex_;  // Guards the loads.
-  std::condition_variable turn_ended_;
+  std::mutex mutex_;  // Guards what follows, and the tickets' turns.
+  std::list<Ticket*> waiting_;
   Load total_;
   std::unordered_map<uint64_t, Load> by_client_;  // Those with a call in progress.
 };

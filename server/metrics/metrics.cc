@@ -34,6 +34,7 @@ Metrics::Metrics()
       regions_(Gauge(*registry_, "outboard_regions", "Client memory regions that are mapped.")),
       gpu_bytes_(Gauge(*registry_, "outboard_gpu_memory_bytes",
                        "GPU memory held for transfers and workspaces.")) {
+  ReportDeviceMemory(0, 0);
   auto& copied = Counters(*registry_, "outboard_copied_bytes_total", "Tensor bytes copied.");
   auto& shared = Counters(*registry_, "outboard_shared_bytes_total",
                           "Tensor bytes that were passed in a client's own memory.");

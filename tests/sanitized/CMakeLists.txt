@@ -28,7 +28,7 @@ function(add_sanitized name flags)
   target_link_libraries(
     ${name} PUBLIC ${MAIN_BUILD}/server/liboutboard_serving.a ${MAIN_BUILD}/kernels/liboutboard_kernels.a
                    ${MAIN_BUILD}/proto/liboutboard_proto.a ${MAIN_BUILD}/kernels/liboutboard_types.a
-                   ${main_OUTBOARD_CUDA_RUNTIME} cuda_headers grpc_static PkgConfig::prometheus GTest::gtest)
+                   ${main_OUTBOARD_CUDA_RUNTIME} cuda_headers outboard_grpc PkgConfig::prometheus GTest::gtest)
 endfunction()
 
 # Coverage lets the fuzzers use the same objects.
@@ -61,6 +61,6 @@ add_suite(thread-tests thread kernels/thread_pool_test.cc server/admission_test.
 foreach(target requests ring attachment)
   add_executable(fuzz-${target} ${root}/tests/fuzz/${target}.cc)
   target_link_libraries(fuzz-${target} PRIVATE address -fsanitize=fuzzer)
-  add_test(NAME fuzz-${target} COMMAND fuzz-${target} -seed=1 -runs=5000 -max_len=512 -timeout=30 -verbosity=0
+  add_test(NAME fuzz-${target} COMMAND fuzz-${target} -seed=1 -runs=5000 -max_len=512 -len_control=0 -timeout=30 -verbosity=0
                                        -print_funcs=0)
 endforeach()

@@ -35,6 +35,19 @@ TEST(Admission, RunsAClientsOnlyCallAheadOfAFlood) {
   polite.EndTurn();
 }
 
+TEST(Admission, QueuesClientsBeyondTheSpareTurns) {
+  const Limits limits;
+  Admission admission(limits, 1);
+  std::list<Ticket> running;
+  for (int client = 0; client < 5; ++client)
+    running.emplace_back(admission, client, Never).AwaitTurn();
+  Ticket sixth(admission, 5, Never);
+  auto turn = std::async([&] { sixth.AwaitTurn(); });
+  EXPECT_EQ(turn.wait_for(100ms), std::future_status::timeout);
+  running.front().EndTurn();
+  EXPECT_EQ(turn.wait_for(10s), std::future_status::ready);
+}
+
 TEST(Admission, DropsAWaitingCallThatIsAbandoned) {
   const Limits limits;
   Admission admission(limits, 1);

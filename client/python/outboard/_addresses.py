@@ -49,7 +49,8 @@ def default_server_listens() -> bool:
 
 def no_server(address: str, settings: Settings, failure: Error) -> Error:
     message = f"no Outboard server answers at {address}"
-    if path := socket_path(address):
+    path = socket_path(address) if hasattr(socket, "AF_UNIX") else None
+    if path:
         if isinstance(_refusal(path), PermissionError):
             remedy = "run as the server's user, or in its --socket-group"
             return error_for("PERMISSION_DENIED", f"{address} is not open to you; {remedy}")

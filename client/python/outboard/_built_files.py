@@ -1,7 +1,10 @@
 """Finds the files that the build puts into the package."""
 
+import functools
 import sys
 from pathlib import Path
+
+from outboard._errors import Error, error_for
 
 
 def built_file(name: str) -> Path:
@@ -10,3 +13,17 @@ def built_file(name: str) -> Path:
         if (path := Path(directory, "_built", name)).exists():
             return path
     raise FileNotFoundError(f"{name} is not part of this installation; reinstall outboard")
+
+
+@functools.cache
+def has_native_code() -> bool:
+    """False for the pure-Python wheel."""
+    return built_file("protocol.binpb").with_name("liboutboard_native.so").exists()
+
+
+def without_native_code(what: str) -> Error:
+    problem = f"{what} needs the Linux wheel, and this is the pure-Python one"
+    remedy = (
+        "start a server in WSL2 or on another machine, and set OUTBOARD_ADDRESS to its HOST:PORT"
+    )
+    return error_for("UNAVAILABLE", f"{problem}; {remedy}")

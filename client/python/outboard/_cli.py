@@ -2,15 +2,15 @@
 
 import argparse
 import os
-import platform
 import shlex
 import sys
 from pathlib import Path
 
-from outboard._built_files import built_file
+from outboard._built_files import built_file, has_native_code, without_native_code
 from outboard._errors import Error
 
 _DEMO_PACKAGES = ("PIL", "skimage", "torch")
+_PROGRAMS = {"serve": "outboard-server", "load": "outboard-load"}
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -33,7 +33,7 @@ def _demo(arguments: argparse.Namespace) -> int:
     try:
         from outboard._demo import run_demo
 
-        run_demo(arguments.image, arguments.output, arguments.device)
+        run_demo(arguments.image, arguments.output, arguments.device, arguments.address)
     except ModuleNotFoundError as error:
         if error.name not in _DEMO_PACKAGES:
             raise
@@ -45,6 +45,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("outboard", description="GPU operators outside the framework.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("serve", help="run the server; see: outboard serve --help")
+
+    commands.add_parser("load", help="measure a server under load; see: outboard load --help")
 
     run = commands.add_parser("run", help="run a command with private servers and MPS around it")
     run.add_argument("--no-mps", action="store_true", help="start no MPS daemon")
@@ -65,19 +67,20 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("image", nargs="?", type=Path, help="your own photograph")
     demo.add_argument("--output", type=Path, default=Path("demo.png"), help="the contact sheet")
     demo.add_argument("--device", default="auto", help="the server's: auto, cpu or cuda:N")
+    demo.add_argument("--address", help="use this server, rather than start one")
     demo.set_defaults(handler=_demo)
     return parser
 
 
 def main() -> int:
-    if platform.system() != "Linux":
-        print(f"outboard: {platform.system()} is not supported; use Linux or WSL2", file=sys.stderr)
-        return 1
-    if sys.argv[1:2] == ["serve"]:
-        server = str(built_file("outboard-server"))
-        os.execv(server, [server, *sys.argv[2:]])
-    arguments = _parser().parse_args()
+    command = sys.argv[1] if len(sys.argv) > 1 else ""
     try:
+        if command in (*_PROGRAMS, "run", "doctor") and not has_native_code():
+            raise without_native_code(f"outboard {command}")
+        if command in _PROGRAMS:
+            program = str(built_file(_PROGRAMS[command]))
+            os.execv(program, [program, *sys.argv[2:]])
+        arguments = _parser().parse_args()
         return int(arguments.handler(arguments))
     except (Error, OSError) as error:
         print(f"outboard: {error}", file=sys.stderr)

@@ -7,6 +7,7 @@ from typing import Any
 
 from outboard import _cuda, _shared_memory
 from outboard._addresses import default_address, default_server_listens, sibling_path, socket_path
+from outboard._built_files import has_native_code, without_native_code
 from outboard._embedded import Embedded
 from outboard._engine import Engine
 from outboard._errors import ServerUnavailableError, invalid, lost_server
@@ -78,6 +79,8 @@ class Connection:
         return f"unix:{sibling.readlink()}" if sibling and sibling.is_symlink() else self._address
 
     def _open(self, address: str) -> Engine:
+        if address == EMBEDDED and not has_native_code():
+            raise without_native_code("running the kernels in this process")
         return Embedded() if address == EMBEDDED else Link(address, self._settings)
 
     def _reopen(self, address: str, old: Engine | None) -> Engine:
@@ -103,6 +106,8 @@ def activate(connection: Connection | None) -> None:
 
 def _default() -> str:
     global _said_embedded
+    if not has_native_code():
+        raise without_native_code("calling without an address")
     if default_server_listens():
         return default_address()
     if not _said_embedded:

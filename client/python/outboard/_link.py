@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from outboard import _cuda, _protocol, _shared_memory, _transport
 from outboard._addresses import no_server, socket_path
 from outboard._attachment import Attachment
+from outboard._built_files import has_native_code
 from outboard._channel import Channel, open_channel
 from outboard._engine import Engine, Prepared
 from outboard._errors import Error, lost_server
@@ -45,7 +46,7 @@ class Link(Engine):
             if failure.code == "UNAUTHENTICATED":
                 raise
             raise no_server(address, settings, failure) from failure
-        if path := socket_path(address):
+        if (path := socket_path(address)) and has_native_code():
             # A forwarded socket has no attachment socket beside it; tensors then go inline.
             with contextlib.suppress(FileNotFoundError):
                 self.attachment = Attachment(address, path, settings.timeout)

@@ -147,4 +147,6 @@ def shared_empty(shape: int | Sequence[int], dtype: DTypeLike = np.float32) -> N
         raise invalid("shape", f"is {shape}; give sizes from 0 up")
     if dtype.hasobject:
         raise invalid("dtype", f"is {dtype}; give a numeric type")
+    if not hasattr(os, "memfd_create"):  # Nor is a server on this machine, then.
+        return np.empty(sizes, dtype)
     return np.ndarray(sizes, dtype, np.asarray(Block(math.prod(sizes) * dtype.itemsize)))

@@ -1,34 +1,41 @@
 """A photograph and a training loop, through a real server."""
 
+import contextlib
+import os
 from pathlib import Path
 
 import torch
 
 import outboard
+from outboard._built_files import has_native_code, without_native_code
 from outboard._demo import pictures, pipeline
 from outboard._demo.fit import fit_warp
 from outboard._errors import invalid
 from outboard._local_server import LocalServer, local_server
 
 
-def run_demo(image: Path | None, output: Path, device: str) -> None:
+def run_demo(image: Path | None, output: Path, device: str, address: str | None) -> None:
     if image and output.exists() and image.exists() and output.samefile(image):
         raise invalid("--output", f"{output} is the photograph itself; name another file")
     photo = pictures.load(image)
-    with local_server("--device", device) as server:
-        connection = outboard.connect(server.address)
-        if connection.device != "cpu" and torch.cuda.is_available():
+    if not has_native_code() and not (address := address or os.environ.get("OUTBOARD_ADDRESS")):
+        raise without_native_code("starting a server")
+    with contextlib.ExitStack() as stack:
+        server = None if address else stack.enter_context(local_server("--device", device))
+        connection = outboard.connect(server.address if server else address)
+        if server and connection.device != "cpu" and torch.cuda.is_available():
             photo = photo.to(connection.device)
         name = image or "Eileen Collins (NASA, public domain)"
         print(f"Device      {connection.device} ({connection.device_name})")
         print(f"Photograph  {name}, {photo.shape[3]}×{photo.shape[2]}\n")
         # The reference takes host tensors, so it runs before the traffic is counted.
         expected = pipeline.reference_results(photo)
-        before = _traffic(server)
+        before = _traffic(server) if server else {}
         panels = {"photograph": photo, **pipeline.run(photo, expected)}
         print()
         panels |= fit_warp(photo)
-        _report({name: total - before[name] for name, total in _traffic(server).items()})
+        if server:
+            _report({name: total - before[name] for name, total in _traffic(server).items()})
         connection.close()
     pictures.write_contact_sheet(panels, output)
     print(f"Wrote       {output}")

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "client/load/options.h"
+#include "kernels/core/signature.h"
+#include "outboard/v1/service.pb.h"
+
+namespace outboard::load {
+
+struct ListedCall {
+  Signature signature;
+  int64_t times = 1;
+  std::string origin;  // For messages.
+};
+
+// From the file or the flags. A name is an input or an attribute as `operators` says.
+std::vector<ListedCall> ReadCalls(const Options& options,
+                                  const v1::ListOperatorsResponse& operators);
+
+}  // namespace outboard::load

@@ -1,0 +1,120 @@
+#include "client/load/workload.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "client/load/call_list.h"
+#include "kernels/core/host.h"
+#include "kernels/core/numeric.h"
+#include "proto/convert.h"
+
+namespace outboard::load {
+namespace {
+
+constexpr size_t kSampledCalls = 3;
+// Relative L2 error, by type.
+constexpr std::array kTolerances = {4e-3, 3e-2, 1e-4, 1e-10, 0.0};
+
+void FillAtRandom(DType dtype, std::span<std::byte> bytes, std::minstd_rand& random) {
+  VisitType(dtype, [&]<class T>() {
+    std::uniform_real_distribution<float> values(-1, 1);
+    for (T& element : std::span(reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T))) {
+      element = static_cast<T>(values(random));
+    }
+  });
+}
+
+}  // namespace
+
+bool Workload::Call::Matches(std::span<const std::byte> result) const {
+  return VisitType(output.dtype, [&]<class T>() {
+    double error = 0;
+    double size = 0;
+    for (int64_t i = 0; i < output.elements(); ++i) {
+      const double truth = Widen(reinterpret_cast<const T*>(expected.data())[i]);
+      error += std::pow(Widen(reinterpret_cast<const T*>(result.data())[i]) - truth, 2);
+      size += truth * truth;
+    }
+    return std::sqrt(error) <= kTolerances[static_cast<int>(output.dtype)] * std::sqrt(size);
+  });
+}
+
+std::pair<Channel::Payloads, std::span<std::byte>> Workload::Call::Within(std::byte* arena) const {
+  Channel::Payloads inputs;
+  for (size_t i = 0; i + 1 < offsets.size(); ++i)
+    inputs.emplace_back(arena + offsets[i], extents[i]);
+  return {inputs, {arena + offsets.back(), static_cast<size_t>(extents.back())}};
+}
+
+Workload::Workload(const Options& options, const Channel& channel) {
+  for (const ListedCall& listed :
+       ReadCalls(options, channel.Ask(&Channel::Stub::ListOperators, {}))) {
+    v1::PlanRequest request;
+    *request.mutable_call() = ToMessage(listed.signature);
+    Call call = {.message = request.call()};
+    try {
+      *call.message.add_outputs() = channel.Ask(&Channel::Stub::Plan, request).outputs(0);
+    } catch (const Error& error) {
+      throw Error(error.code(), listed.origin + error.what());
+    }
+    call.output = SpecOf(call.message.outputs(0));
+    sequence_.insert(sequence_.end(), listed.times, calls_.size());
+    calls_.push_back(std::move(call));
+  }
+  LayOut();
+}
+
+void Workload::LayOut() {
+  struct Block {
+    int64_t bytes = 0, offset = 0;
+  };
+  std::map<std::pair<std::string, DType>, Block> inputs;
+  Block output;
+  for (Call& call : calls_) {
+    for (const v1::Tensor& input : call.message.inputs()) {
+      const TensorSpec spec = SpecOf(input);
+      Block& block = inputs[{input.name(), spec.dtype}];
+      block.bytes = std::max(block.bytes, call.extents.emplace_back(spec.extent_bytes()));
+    }
+    output.bytes = std::max(output.bytes, call.extents.emplace_back(call.output.extent_bytes()));
+  }
+  for (auto& [key, block] : inputs)
+    block.offset = std::exchange(output.offset, output.offset + RoundUp(block.bytes, kAlignment));
+  const int64_t bytes = output.offset + RoundUp(output.bytes + 1, kAlignment);
+  if (bytes > InstalledMemory() / 2)
+    throw OutOfRange("shape", "the tensors take ", bytes, " bytes; use smaller ones");
+  arena_.resize(bytes);
+  std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): runs are to be alike.
+  for (const auto& [key, block] : inputs)
+    FillAtRandom(key.second, std::span(arena_).subspan(block.offset, block.bytes), random);
+  for (Call& call : calls_) {
+    for (const v1::Tensor& input : call.message.inputs())
+      call.offsets.push_back(inputs[{input.name(), SpecOf(input).dtype}].offset);
+    call.offsets.push_back(output.offset);
+  }
+}
+
+void Workload::ComputeSample(const Channel& channel) {
+  std::vector<Call*> by_size;
+  by_size.reserve(calls_.size());
+  for (Call& call : calls_) by_size.push_back(&call);
+  std::ranges::stable_sort(by_size, {}, [](const Call* call) { return call->extents.back(); });
+  // Each operator's smallest calls, so that one with small tensors does not fill the sample.
+  std::map<std::string, size_t> sampled;
+  for (Call* call : by_size) {
+    if (++sampled[call->message.operator_()] > kSampledCalls) continue;
+    v1::Call message = call->message;
+    message.set_use_reference(true);
+    std::vector<std::byte> expected(call->extents.back());
+    try {
+      channel.Execute(message, call->Within(arena_.data()).first, {expected});
+      call->expected = std::move(expected);
+    } catch (const Error& error) {
+      // Too large for the reference. The report shows if nothing was checked.
+      if (error.code() != Code::kResourceExhausted) throw;
+    }
+  }
+}
+
+}  // namespace outboard::load

@@ -1,0 +1,33 @@
+# Names all missing system packages at once, by Debian's and Ubuntu's names.
+
+function(need kind file package)
+  cmake_language(CALL find_${kind} found NAMES ${file} PATHS /usr/lib/${CMAKE_HOST_SYSTEM_PROCESSOR}-linux-gnu NO_CACHE)
+  if(NOT found)
+    set(missing_packages ${missing_packages} ${package} PARENT_SCOPE)
+  endif()
+endfunction()
+
+need(program protoc protobuf-compiler)
+if(NOT OUTBOARD_PYTHON_ONLY)
+  need(program grpc_cpp_plugin protobuf-compiler-grpc)
+  need(program pkg-config pkg-config)
+  need(file hwy/highway.h libhwy-dev)
+  need(file prometheus/exposer.h prometheus-cpp-dev)
+endif()
+if(NOT OUTBOARD_PYTHON_ONLY AND NOT OUTBOARD_SHARED_GRPC)
+  need(file civetweb.h libcivetweb-dev)
+  need(file libabsl_base.a libabsl-dev)
+  need(file libcares.a libc-ares-dev)
+  need(file libgrpc++.a libgrpc++-dev)
+  need(file libgrpc.a libgrpc-dev)
+  need(file libprotobuf.a libprotobuf-dev)
+  need(file libre2.a libre2-dev)
+  need(file libssl.a libssl-dev)
+  need(file libz.a zlib1g-dev)
+endif()
+
+if(missing_packages)
+  list(JOIN missing_packages " " missing_packages)
+  # CMake wraps a message unless it is indented.
+  message(FATAL_ERROR " System packages are missing; run: sudo apt-get install ${missing_packages}")
+endif()
