@@ -120,7 +120,7 @@ v1::Status ToMessage(const Error& error) {
 Error ErrorOf(const v1::Status& status) {
   v1::BadRequest request;
   for (const v1::Status::Detail& detail : status.details()) {
-    if (detail.type_url() == kBadRequestType) request.ParseFromString(detail.value());
+    if (detail.type_url() == kBadRequestType) std::ignore = request.ParseFromString(detail.value());
   }
   return {static_cast<Code>(status.code()), status.message(),
           request.field_violations().empty() ? "" : request.field_violations(0).field()};

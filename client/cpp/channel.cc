@@ -66,7 +66,7 @@ grpc::ChannelArguments ArgumentsFor(bool balanced) {
 void Check(const grpc::Status& status) {
   if (status.ok()) return;
   v1::Status details;
-  details.ParseFromString(status.error_details());
+  std::ignore = details.ParseFromString(status.error_details());
   details.set_code(status.error_code());
   details.set_message(status.error_message());
   throw ErrorOf(details);

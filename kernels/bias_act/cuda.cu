@@ -128,7 +128,8 @@ template <class T, Formula F, bool kWhole>
 __global__ void __launch_bounds__(kThreads) ByRows(const __grid_constant__ Work<T> work) {
   using A = Compute<T>;
   constexpr int kSize = Pack<T>::kSize;
-  constexpr int kInFlight = PacksInFlight(F);
+  constexpr int kInFlight =
+      kWhole && F == Formula::kSlopeFromY ? tuning::kPacksInFlightBackward : PacksInFlight(F);
   const auto [channel, split] = work.minor_blocks.Divide(static_cast<int>(blockIdx.x));
   const A bias[] = {work.task.bias ? work.task.bias[channel] : 0};
   const A tangent[] = {work.task.tangent ? work.task.tangent[channel] : 0};
@@ -157,6 +158,54 @@ __global__ void __launch_bounds__(kThreads) ByRows(const __grid_constant__ Work<
     const A total = SumBlock<kThreads>(sum[0]);
     if (threadIdx.x == 0) work.Deliver(channel, split, total);
   }
+}
+
+// The usual backward pass, where one block takes a whole channel. Such a call lasts only a few
+// latencies, so the general kernel's 64-bit indices and optional operands would show.
+template <class T, int kInFlight>
+__global__ void __launch_bounds__(kThreads)
+    WholeChannels(const Pack<T>* y, const Pack<T>* dy, Pack<T>* dx, Companion<T> db, int steps,
+                  Divisor<int> packs_per_row, Activation<Compute<T>> activation) {
+  Compute<T> sum = 0;
+  for (int step = static_cast<int>(threadIdx.x); step < steps; step += kThreads * kInFlight) {
+    unsigned places[kInFlight];
+    Pack<T> in[kInFlight][2];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      const auto [row, pack] = packs_per_row.Divide(step + kThreads * i);
+      places[i] = (row * gridDim.x + blockIdx.x) * packs_per_row.value() + pack;
+      if (step + kThreads * i >= steps) continue;
+      in[i][0] = LoadPack<Pack<T>>(y + places[i]);
+      in[i][1] = LoadPack<Pack<T>>(dy + places[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (step + kThreads * i >= steps) break;
+      Pack<T> out;
+#pragma unroll
+      for (int j = 0; j < Pack<T>::kSize; ++j) {
+        const Compute<T> value = activation.template Apply<Formula::kSlopeFromY>(
+            {Widen(in[i][0].at[j]), Widen(in[i][1].at[j])}, 0, 0);
+        out.at[j] = static_cast<T>(value);
+        sum += value;
+      }
+      StorePack(dx + places[i], out);
+    }
+  }
+  sum = SumBlock<kThreads>(sum);
+  if (threadIdx.x == 0) db.Set(blockIdx.x, sum);
+}
+
+template <class T>
+void LaunchWholeChannels(const Plan& plan, const Task<T>& task, cudaStream_t stream) {
+  const auto steps = static_cast<int>(plan.partition.steps);
+  Launch(steps <= tuning::kShortChannelPacks ? WholeChannels<T, 1>
+                                             : WholeChannels<T, tuning::kPacksInFlightBackward>,
+         {ExactBlocks(plan.channels), kThreads}, stream,
+         reinterpret_cast<const Pack<T>*>(task.streams[0]),
+         reinterpret_cast<const Pack<T>*>(task.streams[1]), reinterpret_cast<Pack<T>*>(task.result),
+         task.sums, steps, Divisor(static_cast<int>(plan.partition.packs_per_row)),
+         task.activation);
 }
 
 // Adds up each column of the block's threads, and delivers it to its channel.
@@ -260,6 +309,12 @@ void LaunchElementwise(const Plan& plan, const Task<T>& task, Compute<T>* partia
         const unsigned in_order = ExactBlocks(CeilDiv(plan.elements, per_block));
         Launch(InOrder<T, F>, {in_order, kThreads}, stream, work);
         return;
+      }
+    }
+    if constexpr (F == Formula::kSlopeFromY) {
+      if (whole && partition.splits == 1 && task.sums && !task.tangent &&
+          plan.elements <= INT32_MAX) {
+        return LaunchWholeChannels(plan, task, stream);
       }
     }
     Launch(whole ? ByRows<T, F, kSpecialize> : ByRows<T, F, false>, {blocks, kThreads}, stream,

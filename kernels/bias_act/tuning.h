@@ -9,6 +9,9 @@ inline constexpr int kThreads = 256;
 // 16-byte loads that a thread issues per tensor before it uses the first.
 inline constexpr int kPacksInFlight = 4;
 inline constexpr int kPacksInFlightInOrder = 2;
+inline constexpr int kPacksInFlightBackward = 2;
+// A channel of up to this many packs is done soonest with one.
+inline constexpr int64_t kShortChannelPacks = 1024;
 
 // Rows of this many packs lose little to their ragged ends.
 inline constexpr int64_t kLongRowPacks = 128;

@@ -16,10 +16,12 @@ constexpr auto kAwaitingSpin = 50ms;
 constexpr int kNapsPerDelay = 100;
 constexpr auto kLongestNap = 20ms;
 constexpr int kPollsPerYield = 256;
+// From this many launches in a round, calls wait for this thread more than for the GPU.
+constexpr int kCrowd = 3;
 
 }  // namespace
 
-Dispatcher::Dispatcher(int gpu) : thread_([this, gpu] { Run(gpu); }) {}
+Dispatcher::Dispatcher(int gpu) : shared_(gpu), thread_([this, gpu] { Run(gpu); }) {}
 
 Dispatcher::~Dispatcher() {
   Interrupt([&] { stopping_ = true; });
@@ -51,8 +53,23 @@ void Dispatcher::Wake() {
 State Dispatcher::PollAll() {
   const Clock::time_point last_round = std::exchange(round_, Clock::now());
   State busiest = State::kIdle;
-  for (GpuLane* lane : lanes_) busiest = std::max(busiest, lane->Poll(last_round));
+  const bool crowded = std::exchange(launches_, 0) >= kCrowd;
+  for (GpuLane* lane : lanes_) {
+    const State state = lane->Poll(last_round, crowded);
+    busiest = std::max(busiest, state);
+    if (state == State::kLaunched) ++launches_;
+    if (shared_.Full()) SignalShared();
+  }
+  SignalShared();
   return busiest;
+}
+
+void Dispatcher::SignalShared() {
+  try {
+    shared_.Signal();
+  } catch (const Error& error) {
+    for (GpuLane* lane : lanes_) lane->Fail(error);
+  }
 }
 
 void Dispatcher::Run(int gpu) {

@@ -18,6 +18,8 @@ class Dispatcher {
   explicit Dispatcher(int gpu);
   ~Dispatcher();
 
+  SharedStream& shared_stream() { return shared_; }
+
   void Add(GpuLane& lane);
   // On return the dispatcher no longer uses the lane.
   void Remove(GpuLane& lane);
@@ -29,6 +31,7 @@ class Dispatcher {
 
   void Run(int gpu);
   GpuLane::State PollAll();
+  void SignalShared();
   // Returns false if it only napped.
   bool Sleep(std::unique_lock<std::mutex>& lock, Clock::duration idle);
   template <class Change>
@@ -38,6 +41,8 @@ class Dispatcher {
   std::atomic<int> interrupters_ = 0;
   std::condition_variable woken_;
   std::vector<GpuLane*> lanes_;
+  SharedStream shared_;
+  int launches_ = 0;                        // In the latest round.
   Clock::time_point round_ = Clock::now();  // When the latest round of polls began.
   bool stopping_ = false;
   std::jthread thread_;

@@ -15,11 +15,13 @@ namespace {
 // A call's input is ready only after the call before it, so an honest lane's stream is empty. One
 // that forges its flags could fill CUDA's queue and so block the launches of all lanes.
 constexpr uint32_t kLaunchesBetweenChecks = 32;
+// A few microseconds of the GPU, by which a call on the shared stream may delay another.
+constexpr double kSmallCallOperations = 2e6;
 
 }  // namespace
 
-GpuLane::GpuLane(Lane& lane, int gpu, Metrics& metrics)
-    : lane_(lane), metrics_(metrics), done_flag_(lane.memory().Pin(gpu)) {
+GpuLane::GpuLane(Lane& lane, int gpu, SharedStream& shared, Metrics& metrics)
+    : lane_(lane), shared_(shared), metrics_(metrics), done_flag_(lane.memory().Pin(gpu)) {
   if (done_flag_ == nullptr) throw Error(Code::kResourceExhausted, "cannot pin the lane's ring");
   done_flag_ += offsetof(ring::Ring, done);
   CheckCuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "creating a stream");
@@ -27,13 +29,14 @@ GpuLane::GpuLane(Lane& lane, int gpu, Metrics& metrics)
 
 GpuLane::~GpuLane() {
   cudaStreamSynchronize(stream_);
+  cudaStreamSynchronize(shared_.get());
   if (running_.series != nullptr) ObserveRunning();
   cudaStreamDestroy(stream_);
 }
 
-GpuLane::State GpuLane::Poll(Clock::time_point last_round) {
+GpuLane::State GpuLane::Poll(Clock::time_point last_round, bool crowded) {
   try {
-    return failed_ ? State::kIdle : Advance(last_round);
+    return failed_ ? State::kIdle : Advance(last_round, crowded);
   } catch (const std::exception&) {
     Fail(CurrentError());
     return State::kIdle;
@@ -46,7 +49,7 @@ void GpuLane::ObserveRunning() {
       ->Observe(running_.phases.queue + running_.phases.compute, running_.phases);
 }
 
-GpuLane::State GpuLane::Advance(Clock::time_point last_round) {
+GpuLane::State GpuLane::Advance(Clock::time_point last_round, bool crowded) {
   if (running_.series != nullptr && ring::Reached(lane_.ring().done, running_.number))
     ObserveRunning();
   if (!call_.kept) {
@@ -60,12 +63,7 @@ GpuLane::State GpuLane::Advance(Clock::time_point last_round) {
   }
   if (running_.series != nullptr) ObserveRunning();
   const Clock::time_point now = Clock::now();
-  std::array<std::byte*, ring::kMostPlaces> addresses = {};
-  std::ranges::transform(call_.leases, addresses.begin(), &Lease::data);
-  call_.kept->call.route().Run(addresses, call_.leases.back().data, stream_);
-  CheckDriver(
-      Driver().cuStreamWriteValue32(stream_, std::bit_cast<CUdeviceptr>(done_flag_), number, 0),
-      "signalling a call's end");
+  Launch(number, crowded);
   metrics_.CountSuccess(call_.kept->series, call_.traffic);
   running_ = {&call_.kept->series,
               number,
@@ -74,6 +72,19 @@ GpuLane::State GpuLane::Advance(Clock::time_point last_round) {
   call_.kept = nullptr;
   call_.leases.clear();
   return State::kLaunched;
+}
+
+void GpuLane::Launch(uint32_t number, bool crowded) {
+  const PreparedCall& call = call_.kept->call;
+  const bool shares = crowded && shared_.HasRoom() &&
+                      call.plan().requirements().cost.operations <= kSmallCallOperations;
+  std::array<std::byte*, ring::kMostPlaces> addresses = {};
+  std::ranges::transform(call_.leases, addresses.begin(), &Lease::data);
+  call.route().Run(addresses, call_.leases.back().data, shares ? shared_.get() : stream_);
+  if (shares) return shared_.NoteLaunch(done_flag_, number);
+  CheckDriver(
+      Driver().cuStreamWriteValue32(stream_, std::bit_cast<CUdeviceptr>(done_flag_), number, 0),
+      "signalling a call's end");
 }
 
 // The client's later kernels are queued behind this call. Finishing it would feed them an output

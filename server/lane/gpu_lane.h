@@ -3,10 +3,11 @@
 #include <cuda_runtime_api.h>
 
 #include "server/lane/lane.h"
+#include "server/lane/shared_stream.h"
 
 namespace outboard::server {
 
-// Launches one lane's calls on a stream of its own.
+// Launches one lane's calls on a stream of its own, or small ones on the shared stream.
 class GpuLane {
  public:
   enum class State : uint8_t {
@@ -17,7 +18,7 @@ class GpuLane {
   using Clock = std::chrono::steady_clock;
 
   // Throws if the ring cannot be pinned.
-  GpuLane(Lane& lane, int gpu, Metrics& metrics);
+  GpuLane(Lane& lane, int gpu, SharedStream& shared, Metrics& metrics);
   GpuLane(const GpuLane&) = delete;
   GpuLane& operator=(const GpuLane&) = delete;
   // Waits for the GPU, which writes to the ring.
@@ -26,8 +27,10 @@ class GpuLane {
   Lane& lane() const { return lane_; }
 
   // Launches the next call if its input is ready. Never waits. The input cannot have been ready,
-  // and passed over, before `last_round`.
-  State Poll(Clock::time_point last_round);
+  // and passed over, before `last_round`. If `crowded`, the caller must Signal the shared stream.
+  State Poll(Clock::time_point last_round, bool crowded);
+  // Ends the lane.
+  void Fail(const Error& error);
 
  private:
   // The latest launch, until its end is seen.
@@ -38,11 +41,12 @@ class GpuLane {
     Phases phases;
   };
 
-  State Advance(Clock::time_point last_round);
+  State Advance(Clock::time_point last_round, bool crowded);
+  void Launch(uint32_t number, bool crowded);
   void ObserveRunning();
-  void Fail(const Error& error);
 
   Lane& lane_;
+  SharedStream& shared_;
   Metrics& metrics_;
   cudaStream_t stream_ = nullptr;
   std::byte* done_flag_;  // As the GPU sees it.

@@ -36,8 +36,8 @@ void Lanes::ServeGpuLane(Lane& lane, const std::function<void()>& accepted) {
   if (!gpu || !dispatcher_) {
     throw Error(Code::kFailedPrecondition, "this server runs on the CPU; open a host lane");
   }
-  GpuLane launcher(lane, *gpu, metrics_);
   Dispatcher& dispatcher = *dispatcher_;
+  GpuLane launcher(lane, *gpu, dispatcher.shared_stream(), metrics_);
   dispatcher.Add(launcher);
   const absl::Cleanup remove = [&] { dispatcher.Remove(launcher); };
   accepted();

@@ -91,6 +91,21 @@ def test_what_the_clamp_catches_does_not_overflow(server, device, up, fd, paddin
     assert error(ours(*inputs), composed(*(t.double() for t in inputs))) < 1e-2
 
 
+@pytest.mark.parametrize("dtype", LIMITS)
+@pytest.mark.parametrize(
+    "shape", [(5, 7, 12, 14), (27, 300, 8, 20), (3, 260, 72, 70), (9, 3, 64, 96)]
+)
+def test_bias_act_backward_by_channels(server, device, shape, dtype):
+    inputs = [torch.randn(size, device=device).to(dtype) for size in (shape, shape[1])]
+    got = results(lambda x, b: ops.bias_act(x, b, act="lrelu", gain=2), dtype, inputs)
+    truth = results(
+        lambda x, b: 2 * torch.nn.functional.leaky_relu(x + b[:, None, None], 0.2),
+        torch.float64,
+        inputs,
+    )
+    assert max(map(error, got, truth)) < LIMITS[dtype]
+
+
 def test_two_bits_are_saved_for_each_intermediate_element(engine, device):
     x = torch.ones(2, 3, 61, 61, device=device, requires_grad=True)
     y = layer(2, [12], [9, 8], device)[0](x, None)

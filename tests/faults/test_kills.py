@@ -52,14 +52,19 @@ def test_killed_clients_leave_nothing_and_disturb_nobody(device):
             time.sleep(2.2)  # By then the server has given back what it keeps for reuse.
             return holdings(server), megabytes(server), gpu_megabytes(device)
 
-        in_parallel(device, kill_one, AT_ONCE[device] * 2 if device == "cpu" else 5)
+        def kill_beside_a_witness(count):
+            with traffic.clients() as start:
+                witness = start(server.address, device, -1)
+                in_parallel(device, kill_one, count)
+                calls = witness.calls
+                assert eventually(lambda: witness.calls > calls, 60)
+                assert witness.kill() == -signal.SIGKILL
+            return calls
+
+        # The driver keeps some of what it needed for that many clients at once.
+        kill_beside_a_witness(AT_ONCE[device] * 2)
         before, host_before, gpu_before = settled()
-        with traffic.clients() as start:
-            witness = start(server.address, device, -1)
-            in_parallel(device, kill_one, kills)
-            calls = witness.calls
-            assert eventually(lambda: witness.calls > calls, 60)
-            assert witness.kill() == -signal.SIGKILL
+        calls = kill_beside_a_witness(kills)
         assert eventually(lambda: holdings(server) == before, 2), holdings(server)
         _, host_after, gpu_after = settled()
         print(

@@ -93,6 +93,15 @@ def test_sweep_of_every_path_in_every_format(server, device, load, tmp_path):
     assert len(ElementTree.parse(tmp_path / "svg").findall("{*}circle")) == len(levels)
 
 
+@pytest.mark.gpu
+def test_crowd_of_gpu_lanes_gets_right_results(gpu_server, load, tmp_path):
+    large = '{"op": "bias_act", "shape": [4, 64, 128, 128], "b": [64]}'
+    (tmp_path / "calls").write_text("\n".join([*CALLS, large]))
+    flags = "--path=lane-gpu", "--concurrency=12", "--check-every=1", "--window=300ms"
+    (row,), _ = load(gpu_server.address, f"--calls={tmp_path}/calls", *flags)
+    assert row["errors"] == row["wrong"] == 0 < row["checked"]
+
+
 @pytest.mark.parametrize(
     "text", ["\n".join(CALLS), "\ufeff# Mine\r\n\r\n" + " \r\n".join(CALLS) + "\r\n\r\n"]
 )
