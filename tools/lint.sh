@@ -24,12 +24,14 @@ sources 'cc|h|cu|cuh' | xargs clang-format-19 --dry-run --Werror
 # part of the CUDA 13 compiler and that nothing here needs.
 mkdir -p build/lint
 touch build/lint/{texture_fetch_functions,curand_mtgp32_kernel}.h
-# Kernels index their tiles in 32 bits on purpose.
-cuda_checks=-bugprone-implicit-widening-of-multiplication-result
+# Kernels index their tiles in 32 bits on purpose, and the check for clones cannot read `asm`.
+cuda_checks=-bugprone-implicit-widening-of-multiplication-result,-modernize-use-integer-sign-comparison
+cuda_checks+=,-bugprone-branch-clone
 tidy_cuda=(-x cuda -std=c++20 -I. -idirafter build/lint --cuda-host-only -nocudalib
   --cuda-path="$(dirname "$(dirname "$(realpath "$CUDACXX")")")" -Wno-unknown-cuda-version)
 sources cu | xargs -P "$(nproc)" -I FILE \
   clang-tidy-22 --quiet --checks="$cuda_checks" FILE -- "${tidy_cuda[@]}"
 configure_sanitized # The fuzzers are built only there.
 sources cc | grep -v ^tests/fuzz/ | xargs -P "$(nproc)" -n 1 clang-tidy-22 --quiet -p build
-clang-tidy-22 --quiet -p build/sanitized tests/fuzz/*.cc
+clang-tidy-22 --quiet -p build/sanitized --extra-arg=-idirafter"$(clang++-19 -print-resource-dir)/include" \
+  tests/fuzz/*.cc

@@ -39,7 +39,7 @@ void Attachment::Refresh() {
 }
 
 std::string Attachment::Token() {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   Refresh();
   return token_;
 }
@@ -49,7 +49,7 @@ std::shared_ptr<std::byte> Attachment::Register(const std::shared_ptr<std::byte>
                                                 Descriptor file) {
   const auto start = reinterpret_cast<uintptr_t>(memory.get());
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     if (regions_.contains(start)) {
       throw InvalidArgument("base", memory.get(), " is shared already; reuse that pointer");
     }
@@ -63,7 +63,7 @@ std::shared_ptr<std::byte> Attachment::Register(const std::shared_ptr<std::byte>
 
 std::optional<v1::RegionSlice> Attachment::Find(const TensorView& tensor) const {
   const auto address = reinterpret_cast<uintptr_t>(tensor.data);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   const auto after = regions_.upper_bound(address);
   if (after == regions_.begin()) return std::nullopt;
   const auto& [start, region] = *std::prev(after);
@@ -103,7 +103,7 @@ Descriptor Attachment::OpenLane(const Descriptor& file, bool gpu) {
 
 void Attachment::Release(uintptr_t start) {
   v1::AttachmentRequest request;
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   request.mutable_release()->set_region(regions_.extract(start).mapped().id);
   SendPacket(socket_, request);  // A server that is gone has released it.
 }

@@ -23,7 +23,7 @@ class Caller {
   bool OutputIsRight(size_t call) const;
 
   // False once a call on a lane has been given up, or its server lost.
-  bool usable() const { return !lane_ || (lane_->Drained() && !HasHungUp(lane_socket_)); }
+  bool usable() const { return lane_ == nullptr || (lane_->Drained() && !HasHungUp(lane_socket_)); }
 
  private:
   int64_t Prepare();

@@ -39,7 +39,8 @@ class Seat {
       if (level_number_ != 0) Adopt(board_.level);
       tally_.level_reached = level_number_;
       for (unchecked_ = options_.check_every; Current();) {
-        level_number_ != 0 && number_ < level_.callers&& board_.started ? Step() : Sleep(kIdleNap);
+        const bool takes_part = level_number_ != 0 && number_ < level_.callers && board_.started;
+        takes_part ? Step() : Sleep(kIdleNap);
       }
     }
   }
@@ -73,7 +74,8 @@ class Seat {
   double AwaitSendTime() {
     const double due =
         board_.next_send.fetch_add(std::exponential_distribution(level_.rate)(random_));
-    for (double left = due - Now(); left > 0 && Current(); left = due - Now()) {
+    while (Now() < due && Current()) {
+      const double left = due - Now();
       left > kSpinBeforeSend ? Sleep(std::min(left - kSpinBeforeSend, kIdleNap))
                              : std::this_thread::yield();
     }

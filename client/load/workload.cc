@@ -99,7 +99,8 @@ void Workload::ComputeSample(const Channel& channel) {
   std::vector<Call*> by_size;
   by_size.reserve(calls_.size());
   for (Call& call : calls_) by_size.push_back(&call);
-  std::ranges::stable_sort(by_size, {}, [](const Call* call) { return call->extents.back(); });
+  std::ranges::sort(by_size, {},
+                    [](const Call* call) { return std::pair(call->extents.back(), call); });
   // Each operator's smallest calls, so that one with small tensors does not fill the sample.
   std::map<std::string, size_t> sampled;
   for (Call* call : by_size) {

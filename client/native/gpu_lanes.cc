@@ -52,7 +52,7 @@ GpuLanes::Turn::~Turn() {
 void GpuLanes::Add(int gpu, int socket, int file, bool server_under_mps) {
   CUcontext context = PrimaryContext(gpu);
   auto lane = std::make_unique<GpuLane>(context, socket, file, server_under_mps);
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   if (full()) return;
   context_ = context;
   lanes_[count_] = std::move(lane);
@@ -65,7 +65,7 @@ GpuLanes::Turn GpuLanes::Take(CUstream stream) {
   CheckDriver(Driver().cuStreamGetId(stream, &id), "identifying the stream");
   GpuLane* chosen = nullptr;
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     for (const auto& lane : all()) {
       if (lane->stream_ == id) {
         chosen = lane.get();

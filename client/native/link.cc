@@ -74,12 +74,12 @@ bool Link::Run(uint64_t prepared, std::span<const uint64_t> extents, CUstream st
 }
 
 void Link::Forget(uint64_t prepared) {
-  const std::lock_guard lock(forgetting_);
+  const std::scoped_lock lock(forgetting_);
   forgotten_.push_back(prepared);
 }
 
 void Link::Release(std::span<const uint64_t> ids) {
-  const std::lock_guard lock(releasing_);
+  const std::scoped_lock lock(releasing_);
   while (!ids.empty()) {
     ring::Slot slot = {ring::kRelease, 0, 0, {}};
     for (; !ids.empty() && slot.count < ring::kMostPlaces; ids = ids.subspan(1)) {
@@ -92,7 +92,7 @@ void Link::Release(std::span<const uint64_t> ids) {
 }
 
 void Link::Sweep() {
-  const std::lock_guard lock(sweeping_);  // Another sweep may have taken the pieces already.
+  const std::scoped_lock lock(sweeping_);  // Another sweep may have taken the pieces already.
   Release(pieces_.TakeFreed());
 }
 
@@ -138,7 +138,7 @@ void Link::Tidy(const std::stop_token& stop) {
       Sweep();
       if (!lanes_.Finished(fence)) continue;
       Release(retiring);
-      const std::lock_guard forgetting(forgetting_);
+      const std::scoped_lock forgetting(forgetting_);
       retiring = std::exchange(forgotten_, {});
       fence = lanes_.Published();
     }

@@ -19,7 +19,7 @@ void OnDriverLog(void* data, CUlogLevel /*level*/, char* message, size_t length)
   const std::string_view text(message, length);
   if (text.find("CUDA_ERROR_OUT_OF_MEMORY") == std::string_view::npos) return;
   auto& registry = *static_cast<Registry*>(data);
-  const std::lock_guard lock(registry.mutex);
+  const std::scoped_lock lock(registry.mutex);
   for (const std::weak_ptr<Link>& known : registry.links) {
     try {
       if (const auto link = known.lock(); link && !link->lost()) link->Evict();
@@ -38,7 +38,7 @@ void EvictWhenOutOfMemory(const std::shared_ptr<Link>& link) {
     if (const auto listen = Driver().cuLogsRegisterCallback) listen(OnDriverLog, made, nullptr);
     return made;
   }();
-  const std::lock_guard lock(registry->mutex);
+  const std::scoped_lock lock(registry->mutex);
   std::erase_if(registry->links, [&](const std::weak_ptr<Link>& known) {
     return known.expired() || known.lock() == link;
   });

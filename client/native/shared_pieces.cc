@@ -55,7 +55,7 @@ std::vector<uint64_t> SharedPieces::TakeAll() {
 }
 
 void SharedPieces::Add(uint64_t identity, uint64_t base, uint64_t region) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   by_identity_[identity] = {base, region};
 }
 
@@ -72,7 +72,7 @@ std::vector<uint64_t> SharedPieces::TakeFreed() {
   });
   std::vector<uint64_t> regions;
   if (freed.empty()) return regions;
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(mutex_);
   for (const auto& [identity, shared] : freed) {
     if (by_identity_.erase(identity) > 0) regions.push_back(shared.region);
   }

@@ -45,7 +45,7 @@ class Batch {
     const int64_t stride = geometry_.coords.point;
     for (int at = 0; at < count; at += kLanes) {
       for (int d = 0; d < D; ++d) {
-        const int64_t within = stride == 1 ? geometry_.axes[d].component : d * kLanes;
+        const int64_t within = stride == 1 ? geometry_.axes[d].component : int64_t{d} * kLanes;
         __builtin_prefetch(coords + (kSize + at) * stride + within);
       }
       LocateVector(at);

@@ -31,7 +31,7 @@ template <class Change>
 void Dispatcher::Interrupt(const Change& change) {
   ++interrupters_;
   {
-    const std::lock_guard lock(mutex_);
+    const std::scoped_lock lock(mutex_);
     change();
     --interrupters_;
   }

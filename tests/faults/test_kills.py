@@ -87,7 +87,7 @@ def test_killed_server_is_an_error_or_a_stop_and_never_a_wrong_result(device, tm
                 with running(*command) as server:
                     notices = wait_until_serving(server)
                     assert device == "cpu" or "MPS is off" in notices
-                    if client is None or client.process.exitcode is not None:
+                    if client is None or client.status is not None:
                         client = start(address, device, rng.random(), outlives_server=True)
                     calls = client.calls
                     assert eventually(lambda c=client, n=calls: c.calls > n + 1, 60)
@@ -95,12 +95,10 @@ def test_killed_server_is_an_error_or_a_stop_and_never_a_wrong_result(device, tm
                     time.sleep(rng.uniform(0, 0.1))
                     losses, killed = client.losses, time.monotonic()
                     server.kill()
-                    assert eventually(
-                        lambda c=client, n=losses: c.losses > n or c.process.exitcode, 10
-                    )
+                    assert eventually(lambda c=client, n=losses: c.losses > n or c.status, 10)
                     delays.append(time.monotonic() - killed)
                 stops = [STOPPED_WITH_CALLS_OUTSTANDING] if device == "cuda" else []
-                assert client.process.exitcode in [None, *stops]
+                assert client.status in [None, *stops]
         assert max(descriptors) < min(descriptors) + 40  # Its idle shared blocks vary.
         return max(delays)
 

@@ -4,11 +4,13 @@ import contextlib
 import multiprocessing
 import os
 import random
+import threading
 from pathlib import Path
 
 import numpy as np
 
 import outboard
+from support import eventually
 
 LONG = bool(os.environ.get("OUTBOARD_TEST_LONG"))
 WRONG_RESULT = 3
@@ -16,6 +18,8 @@ WRONG_RESULT = 3
 # Forked from a process that has imported them and done nothing else, a client starts at once.
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["outboard.torch", "pytest"])
+# An exit status can be read once, and each start tries to read those of all processes.
+_statuses = threading.Lock()
 
 
 def _expect(holds):
@@ -71,7 +75,13 @@ class Client:
         self._counts = _context.RawArray("q", 3)
         arguments = address, device, seed, self._counts, outlives_server
         self.process = _context.Process(target=_keep_calling, args=arguments, daemon=True)
-        self.process.start()
+        with _statuses:
+            self.process.start()
+
+    @property
+    def status(self):
+        with _statuses:
+            return self.process.exitcode
 
     @property
     def calls(self):
@@ -87,8 +97,8 @@ class Client:
     def finish(self):
         """Returns its exit status."""
         self.ask_to_finish()
-        self.process.join(60)
-        return self.process.exitcode
+        eventually(lambda: self.status is not None, 60)
+        return self.status
 
     def kill(self):
         self.process.kill()
@@ -101,7 +111,7 @@ def clients():
     started = []
 
     def start(*arguments, **options):
-        started[:] = [client for client in started if client.process.exitcode is None]
+        started[:] = [client for client in started if client.status is None]
         started.append(client := Client(*arguments, **options))
         return client
 
