@@ -9,7 +9,9 @@ set(programs outboard-server outboard-load)
 # Unlike a RUNPATH, an RPATH also serves their own dependencies.
 set(bundled PRE_INCLUDE_REGEXES prometheus civetweb PRE_EXCLUDE_REGEXES .*)
 if(OUTBOARD_SHARED_GRPC)
-  set(bundled PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|m|dl|rt|pthread|resolv|gcc_s)\\.so)" DIRECTORIES ${CMAKE_PREFIX_PATH}/lib)
+  set(bundled PRE_EXCLUDE_REGEXES "^(ld-linux|lib(c|m|dl|rt|pthread|resolv|gcc_s)\\.so)")
+  # CMake cannot follow the padded path that it would leave otherwise.
+  set_target_properties(${programs} PROPERTIES BUILD_RPATH ${CMAKE_PREFIX_PATH}/lib)
 endif()
 set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN")
 foreach(program ${programs})

@@ -5,7 +5,6 @@
 #include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/server_builder.h>
-#include <grpcpp/server_posix.h>
 #include <malloc.h>
 
 #include "server/log.h"
@@ -23,6 +22,11 @@ constexpr int64_t kSpareStreams = 32;
 constexpr absl::Duration kLastWord = absl::Milliseconds(20);
 
 int AsArgument(int64_t value) { return static_cast<int>(std::min<int64_t>(value, INT32_MAX)); }
+
+Error CannotListen(std::string_view flag, const std::string& address) {
+  return InvalidArgument(flag, "cannot listen on ", Printable(address),
+                         "; give an address of this machine that is free");
+}
 
 void Configure(grpc::ServerBuilder& builder, const Options& options) {
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
@@ -63,22 +67,22 @@ void Server::Listen() {
   grpc::ServerBuilder builder;
   Configure(builder, options_);
   builder.RegisterService(&service_);
+  adopt_ = MakeAdopter(builder);
   std::vector<int> ports(addresses.size());
   for (size_t i = 0; i < addresses.size(); ++i) {
     if (const auto path = UnixPathOf(addresses[i])) {
       claims_.emplace_back(*path);
     } else {
       security_.CheckAddress(addresses[i]);
+      // Current gRPC aborts if it finds out by itself, beside an adopter.
+      if (!IsFree(addresses[i])) throw CannotListen("--listen", addresses[i]);
       builder.AddListeningPort(addresses[i], security_.credentials(), &ports[i]);
     }
   }
   const std::string metrics =
       options_.metrics.empty() ? "" : core_.metrics.Expose(options_.metrics);
   grpc_ = builder.BuildAndStart();
-  if (!grpc_) {
-    throw InvalidArgument("--listen", "cannot listen on ", Printable(Join(addresses)),
-                          "; give an address of this machine that is free");
-  }
+  if (!grpc_) throw CannotListen("--listen", Join(addresses));
   for (size_t i = 0; i < addresses.size(); ++i) {
     if (!UnixPathOf(addresses[i]))
       addresses[i] = Text(HostOf("--listen", addresses[i]), ":", ports[i]);
@@ -111,7 +115,7 @@ void Server::ListenLocally(const std::string& path) {
   attachment_sockets_.emplace_back(AttachmentPathOf(path), peers_, core_.protocol);
   grpc_sockets_.emplace_back(path, SOCK_STREAM, peers_, [this](Descriptor connection) {
     fcntl(connection.get(), F_SETFL, O_NONBLOCK);
-    grpc::AddInsecureChannelFromFd(grpc_.get(), connection.release());
+    adopt_(*grpc_, std::move(connection));
   });
 }
 
@@ -122,10 +126,7 @@ std::string Server::ListenForHealthChecks() {
   int port = 0;
   health_ = builder.AddListeningPort(options_.health, grpc::InsecureServerCredentials(), &port)
                 .BuildAndStart();
-  if (!health_) {
-    throw InvalidArgument("--health", "cannot listen on ", Printable(options_.health),
-                          "; give an address of this machine that is free");
-  }
+  if (!health_) throw CannotListen("--health", options_.health);
   return Text(host, ":", port);
 }
 

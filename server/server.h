@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "server/rpc/adopter.h"
 #include "server/rpc/attachment_socket.h"
 #include "server/rpc/listen.h"
 #include "server/rpc/service.h"
@@ -41,6 +42,7 @@ class Server {
   std::list<SocketClaim> claims_;
   std::list<AttachmentSocket> attachment_sockets_;
   std::unique_ptr<grpc::Server> grpc_, health_;
+  Adopter adopt_;
   std::list<UnixListener> grpc_sockets_;
   int64_t tendings_ = 0, runs_seen_ = 0, runs_trimmed_ = 0;
 };

@@ -12,6 +12,7 @@ from pathlib import Path
 import lief
 
 RUNTIME = "libstdc++.so.6"
+TAG = lief.ELF.DynamicEntry.TAG
 
 
 def seal(wheel: Path) -> None:
@@ -30,8 +31,13 @@ def seal(wheel: Path) -> None:
                 path.unlink()  # A wheel holds a symbolic link as a second copy.
                 continue
             if binary and binary.remove_version_requirement(RUNTIME):
+                if not binary.symbols_version_requirement:
+                    # The loader crashes on a table of versions that has no entry.
+                    for tag in TAG.VERSYM, TAG.VERNEED, TAG.VERNEEDNUM:
+                        binary.remove(tag)
                 binary.write(str(path))
             subprocess.run(["strip", path], check=True)
+        subprocess.run([built / "outboard-server", "--version"], check=True)
         subprocess.run([*command, "pack", "--dest-dir", wheel.parent, root], check=True)
 
 

@@ -1,8 +1,10 @@
 #include "server/rpc/listen.h"
 
 #include <absl/strings/numbers.h>
+#include <absl/strings/strip.h>
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <netdb.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -72,6 +74,21 @@ bool IsLoopback(const std::string& host) {
   in_addr ipv4 = {};
   return host == "localhost" || host == "[::1]" ||
          (inet_pton(AF_INET, host.c_str(), &ipv4) == 1 && ntohl(ipv4.s_addr) >> 24 == 127);
+}
+
+bool IsFree(const std::string& address) {
+  const std::string host = HostOf("--listen", address);
+  const std::string bare(absl::StripSuffix(absl::StripPrefix(host, "["), "]"));
+  const addrinfo wanted = {.ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  if (getaddrinfo(bare.c_str(), &address[host.size() + 1], &wanted, &found) != 0) return false;
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
+  for (const int on = 1; found != nullptr; found = found->ai_next) {
+    const Descriptor probe(socket(found->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+    if (bind(probe.get(), found->ai_addr, found->ai_addrlen) == 0) return true;
+  }
+  return false;
 }
 
 }  // namespace outboard::server

@@ -30,4 +30,7 @@ void PrepareDefaultDirectory();
 std::string HostOf(std::string_view flag, const std::string& address);
 bool IsLoopback(const std::string& host);
 
+// Whether HOST:PORT could be listened on now.
+bool IsFree(const std::string& address);
+
 }  // namespace outboard::server

@@ -1,5 +1,7 @@
 #include "server/rpc/service.h"
 
+#include <grpc/grpc_security.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -13,11 +15,19 @@ namespace {
 constexpr int kMostRepeats = 100;
 constexpr absl::Duration kAttachPoll = absl::Milliseconds(250);
 
+// Current gRPC gives all Unix sockets one peer name, but each its own authentication context.
+uint64_t ConnectionOf(grpc::ServerContext& context) {
+  grpc_auth_context* authentication = grpc_call_auth_context(context.c_call());
+  const auto address = reinterpret_cast<uintptr_t>(authentication);
+  grpc_auth_context_release(authentication);
+  return std::hash<std::string>()(context.peer()) ^ address;
+}
+
 // To the limits, each connection is a client.
-Requests::Caller CallerOf(const grpc::ServerContext& context, bool chunked) {
-  return {std::hash<std::string>()(context.peer()),
-          {.local = IsLocal(context), .chunked = chunked},
-          [&context] { return context.IsCancelled(); }};
+Requests::Caller CallerOf(grpc::ServerContext& context, bool chunked) {
+  return {ConnectionOf(context), {.local = IsLocal(context), .chunked = chunked}, [&context] {
+            return context.IsCancelled();
+          }};
 }
 
 void ReceiveInputs(const Job& job, Service::Stream& stream) {

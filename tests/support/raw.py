@@ -43,8 +43,8 @@ def memfd(size, seals=fcntl.F_SEAL_SHRINK):
 class Connection(socket.socket):
     def __init__(self, server):
         super().__init__(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self.settimeout(30)
         self.connect(server.address.removeprefix("unix:") + ".attach")
+        self.settimeout(30)  # Any earlier, a full backlog would be an error rather than a wait.
 
     def ask(self, *files, **kind):
         request = _protocol.AttachmentRequest(**kind).SerializeToString()
