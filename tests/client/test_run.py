@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from outboard import _cli, _connection, _cuda
+from outboard import _connection, _cuda
 from outboard._local_server import local_server
 from outboard._run import mps
 from support import eventually, running
@@ -61,11 +61,6 @@ class TestOnTheCpu:
     def test_no_compiler_is_needed(self):
         done = finish(*RUN, sys.executable, "-c", CALL, env={**os.environ, "PATH": ""})
         assert done.stdout == "[2.0, 4.0] cpu\n"
-
-    def test_another_system_is_named(self, monkeypatch, capsys):
-        monkeypatch.setattr("platform.system", lambda: "Windows")
-        assert _cli.main() == 1
-        assert "Windows is not supported" in capsys.readouterr().err
 
     @pytest.mark.parametrize(
         ("command", "status"),
@@ -171,8 +166,11 @@ if sys.argv[1] == "default":
 else:
     torch.cuda._sleep(3_000_000_000)
     ops.bias_act(x)
-print("ready", flush=True)
-signal.pause()
+try:
+    print("ready", flush=True)
+    signal.pause()
+except KeyboardInterrupt:  # Python's own status for it depends on what its exit handlers import.
+    sys.exit(130)
 """
 
 

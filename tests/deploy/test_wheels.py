@@ -57,7 +57,7 @@ class Environment:
         venv.create(folder, symlinks=True)
         self.folder = folder
         pip = sys.executable, "-m", "pip", "--python", folder / "bin/python"
-        output_of(*pip, "install", "--no-deps", "--no-index", package)
+        output_of(*pip, "install", "--no-deps", "--no-index", "--ignore-installed", package)
         # The dependencies are gigabytes, so they are borrowed. Their own .pth files are not read.
         (self.packages,) = folder.glob("lib/*/site-packages")
         (self.packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))

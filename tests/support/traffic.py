@@ -40,7 +40,8 @@ def _call_on_host(rng):
     way = rng.choice(
         [enlarged, outboard.program(enlarged), lambda x: enlarged(outboard.resident(x))]
     )
-    _expect(np.array_equal(way(x), (np.maximum(x, 0) * gain).repeat(2, 2).repeat(2, 3)))
+    y = np.asarray(way(x))  # array_equal would take a failed download for a difference.
+    _expect(np.array_equal(y, (np.maximum(x, 0) * gain).repeat(2, 2).repeat(2, 3)))
 
 
 def _call_on_gpu(rng):
