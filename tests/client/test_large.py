@@ -1,11 +1,14 @@
 """Tensors past the 32-bit limits."""
 
+import contextlib
+
 import numpy as np
 import pytest
 import torch
 
 import outboard
 import outboard.torch as ops
+from outboard._local_server import local_server
 from support import growth
 
 pytestmark = pytest.mark.large
@@ -61,11 +64,15 @@ def test_gradients_of_more_than_2_31_elements(gpu_server, memory_format):
     torch.cuda.empty_cache()
 
 
-def test_3_gb_inline(server):
-    outboard.connect(server.addresses[1])
-    inline = growth(server, "outboard_copied_bytes_total", reason="inline")
+def test_3_gb_inline(device):
+    flags = f"--device={device}", "--max-request-bytes=8000000000"
     x = np.arange(3 * 2**27, dtype=np.float64)
-    y = outboard.bias_act(x, gain=-1)
-    assert inline() == 2 * x.nbytes == 6 * 2**30
+    with (
+        local_server(*flags, also_listen=["127.0.0.1:0"]) as server,
+        contextlib.closing(outboard.connect(server.addresses[1])),
+    ):
+        inline = growth(server, "outboard_copied_bytes_total", reason="inline")
+        y = outboard.bias_act(x, gain=-1)
+        assert inline() == 2 * x.nbytes == 6 * 2**30
     y += x
     assert not y.any()
