@@ -2,6 +2,7 @@ include(${CMAKE_CURRENT_LIST_DIR}/grpc.cmake)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-pull prometheus-cpp-core)
 find_path(HIGHWAY_HEADERS hwy/highway.h REQUIRED)
+find_path(TOML_HEADERS toml++/toml.h REQUIRED)
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 

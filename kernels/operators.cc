@@ -1,23 +1,45 @@
 #include "kernels/operators.h"
 
+#include "kernels/adaptive_avg_pool2d/adaptive_avg_pool2d.h"
+#include "kernels/adjust_hsv_in_yiq/adjust_hsv_in_yiq.h"
 #include "kernels/bias_act/bias_act.h"
 #include "kernels/copy/copy.h"
+#include "kernels/deformable_psroi_pooling/deformable_psroi_pooling.h"
 #include "kernels/filtered_lrelu/filtered_lrelu.h"
+#include "kernels/gather_tree/gather_tree.h"
 #include "kernels/resample/resample.h"
+#include "kernels/resampled_conv/resampled_conv.h"
 #include "kernels/upfirdn2d/upfirdn2d.h"
 
 namespace outboard {
+namespace {
+
+template <class... Ops>
+std::vector<Operator> ListOf() {
+  return {OperatorOf<Ops>()...};
+}
 
 // The only registration: dispatch, metrics and the conformance suite walk this list.
-std::span<const Operator> AllOperators() {
-  static constexpr auto kOperators = OperatorList<           //
-      BiasAct, BiasActGrad, BiasActGrad2,                    //
-      Upfirdn2d, Upfirdn2dGrad,                              //
-      FilteredLrelu, FilteredLreluGrad, FilteredLreluGrad2,  //
-      Resample, ResampleGrad, ResampleGrad2,                 //
+std::vector<Operator>& Registered() {
+  static std::vector<Operator> operators = ListOf<                                      //
+      BiasAct, BiasActGrad, BiasActGrad2,                                               //
+      Upfirdn2d, Upfirdn2dGrad,                                                         //
+      FilteredLrelu, FilteredLreluGrad, FilteredLreluGrad2,                             //
+      Resample, ResampleGrad, ResampleGrad2,                                            //
+      UpsampleConv2d, UpsampleConv2dGrad, ConvDownsample2d, ConvDownsample2dGrad,       //
+      AdaptiveAvgPool2d, AdaptiveAvgPool2dGrad,                                         //
+      DeformablePsroiPooling, DeformablePsroiPoolingGrad, DeformablePsroiPoolingGrad2,  //
+      AdjustHsvInYiq, AdjustHsvInYiqGrad,                                               //
+      GatherTree,                                                                       //
       CopyOperator>();
-  return kOperators;
+  return operators;
 }
+
+}  // namespace
+
+std::span<const Operator> AllOperators() { return Registered(); }
+
+void AddOperator(Operator op) { Registered().push_back(std::move(op)); }
 
 Plan MakePlan(const Signature& signature, Backend backend) {
   std::vector<std::string_view> names;

@@ -8,6 +8,9 @@ namespace outboard {
 
 std::span<const Operator> AllOperators();
 
+// For the start of a program, before any other thread uses the operators.
+void AddOperator(Operator op);
+
 // Throws an Error that names the invalid argument.
 Plan MakePlan(const Signature& signature, Backend backend);
 

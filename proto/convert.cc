@@ -10,7 +10,8 @@ static_assert(v1::DATA_TYPE_FLOAT16 == static_cast<int>(DType::kFloat16) + 1 &&
               v1::DATA_TYPE_BFLOAT16 == static_cast<int>(DType::kBFloat16) + 1 &&
               v1::DATA_TYPE_FLOAT32 == static_cast<int>(DType::kFloat32) + 1 &&
               v1::DATA_TYPE_FLOAT64 == static_cast<int>(DType::kFloat64) + 1 &&
-              v1::DATA_TYPE_INT32 == static_cast<int>(DType::kInt32) + 1);
+              v1::DATA_TYPE_INT32 == static_cast<int>(DType::kInt32) + 1 &&
+              v1::DATA_TYPE_UINT8 == static_cast<int>(DType::kUint8) + 1);
 
 Attribute AttributeOf(const std::string& name, const v1::Attribute& message) {
   switch (message.value_case()) {
@@ -52,8 +53,8 @@ struct AttributeWriter {
 TensorSpec SpecOf(const v1::Tensor& tensor) {
   const v1::TensorSpec& message = tensor.spec();
   if (message.dtype() == v1::DATA_TYPE_UNSPECIFIED || !v1::DataType_IsValid(message.dtype())) {
-    throw InvalidArgument(tensor.name(), "has data type ", message.dtype(),
-                          "; use float16, bfloat16, float32, float64 or int32");
+    throw InvalidArgument(tensor.name(), "has data type ", message.dtype(), "; use one of ",
+                          Join(kTypeNames));
   }
   const Dims shape(message.shape().begin(), message.shape().end());
   ValidateShape(tensor.name(), shape);

@@ -7,6 +7,7 @@
 
 #include "server/log.h"
 #include "server/server.h"
+#include "server/user_ops/user_ops.h"
 
 namespace outboard::server {
 namespace {
@@ -63,7 +64,10 @@ int ServeUntilStopped(const Options& options) {
 int main(int argc, char** argv) {
   using namespace outboard::server;
   try {
-    return ServeUntilStopped(ParseOptions(argc, argv));
+    const Options options = ParseOptions(argc, argv);
+    if (!options.check) return ServeUntilStopped(options);
+    outboard::ThreadPool pool(options.threads);
+    return CheckUserOps(options.ops_dir, options.check_architecture, pool) ? 0 : 1;
   } catch (const std::exception& error) {
     Log(Level::kError, "start_failed", error.what());
     return 1;

@@ -16,6 +16,10 @@ ABSL_FLAG(std::vector<std::string>, listen, {},
 ABSL_FLAG(std::string, device, "auto", "cpu, cuda:N, or auto: the first GPU if usable, else cpu.");
 ABSL_FLAG(std::string, metrics, "", "HOST:PORT at which to serve /metrics.");
 ABSL_FLAG(int, threads, 0, "Threads of the CPU back end. The default is one per usable core.");
+ABSL_FLAG(std::string, ops_dir, "",
+          "A folder of your own operators: a NAME.cu and a NAME.toml for each.");
+ABSL_FLAG(bool, check, false, "Only compile the operators of --ops-dir, without a GPU, and exit.");
+ABSL_FLAG(int, check_arch, 80, "The GPU architecture that --check compiles for, as in sm_80.");
 ABSL_FLAG(absl::Duration, drain, absl::Seconds(30),
           "How long calls in progress get to finish after SIGTERM.");
 ABSL_FLAG(std::string, health, "",
@@ -81,6 +85,9 @@ Options ParseOptions(int argc, char** argv) {
           .metrics = absl::GetFlag(FLAGS_metrics),
           .health = absl::GetFlag(FLAGS_health),
           .socket_group = absl::GetFlag(FLAGS_socket_group),
+          .ops_dir = absl::GetFlag(FLAGS_ops_dir),
+          .check = absl::GetFlag(FLAGS_check),
+          .check_architecture = absl::GetFlag(FLAGS_check_arch),
           .threads = threads == 0 ? UsableCores() : threads,
           .drain = absl::GetFlag(FLAGS_drain),
           .connection_age = absl::GetFlag(FLAGS_max_connection_age),

@@ -18,7 +18,9 @@ struct Options {
 
   std::vector<std::string> listen;
   std::string device = "auto";
-  std::string metrics, health, socket_group;
+  std::string metrics, health, socket_group, ops_dir;
+  bool check = false;
+  int check_architecture = 80;
   int threads = 1;
   absl::Duration drain = absl::Seconds(30);
   absl::Duration connection_age = absl::InfiniteDuration();

@@ -48,7 +48,10 @@ Server::Server(Options options)
       security_(options_.tcp),
       peers_(Peers::OfGroup(options_.socket_group)),
       core_(options_.device, options_.threads, options_.limits),
-      service_(core_, security_) {
+      service_(core_, security_,
+               options_.ops_dir.empty()
+                   ? UserOps()
+                   : AddUserOps(options_.ops_dir, core_.device.info().gpu, core_.pool)) {
   if (core_.gpu && !core_.device.info().mps) {
     Log(Level::kWarning, "no_mps",
         "MPS is off, so each call on GPU tensors costs two context switches; see: outboard doctor");
@@ -133,7 +136,10 @@ std::string Server::ListenForHealthChecks() {
 void Server::Tend() {
   core_.device.CheckHealth();
   if (++tendings_ % kTendingsPerTrim != 0) return;
-  const int64_t runs = core_.host->runs() + (core_.gpu ? core_.gpu->runs() : 0);
+  // Lanes on the GPU pass the device by, but their convolutions use its pool.
+  const int64_t runs =
+      core_.host->runs() +
+      (core_.gpu ? core_.gpu->runs() + static_cast<int64_t>(core_.metrics.Totals().first) : 0);
   if (runs == std::exchange(runs_seen_, runs) && runs != std::exchange(runs_trimmed_, runs)) {
     core_.device.Trim();
     malloc_trim(0);

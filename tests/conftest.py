@@ -1,6 +1,4 @@
 import contextlib
-import os
-import shlex
 from pathlib import Path
 
 import pytest
@@ -8,6 +6,7 @@ import torch
 
 import outboard
 from outboard._local_server import local_server
+from support import GPU_LAUNCHER
 
 LARGE_TEST_GIGABYTES = 16
 
@@ -24,8 +23,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def server_on():
     """Starts one server per device, when first asked for it."""
-    # For instance "compute-sanitizer --error-exitcode 1", around the CUDA server.
-    launchers = {"cpu": [], "cuda": shlex.split(os.environ.get("OUTBOARD_TEST_LAUNCHER", ""))}
+    launchers = {"cpu": [], "cuda": GPU_LAUNCHER}
     servers = {}
     with contextlib.ExitStack() as stack:
 

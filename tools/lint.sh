@@ -18,7 +18,7 @@ say "Shell"
 shellcheck --shell=bash --external-sources dev .ci/run tools/*.sh
 
 say "C++ and CUDA"
-sources 'cc|h|cu|cuh' | xargs clang-format-19 --dry-run --Werror
+sources 'cc|h|cu|cuh' | xargs clang-format-19 --dry-run --Werror examples/ops/*.cu
 
 # Clang cannot use nvcc's command lines. Its CUDA wrapper also includes two headers that are not
 # part of the CUDA 13 compiler and that nothing here needs.

@@ -2,7 +2,7 @@
 
 WIDE_PACKAGES=(
   gxx_linux-64=14 sysroot_linux-64=2.28 cuda-version=12.9 cuda-nvcc cuda-cudart-static
-  libgrpc=1.83 prometheus-cpp libhwy zlib pkg-config
+  libgrpc=1.83 prometheus-cpp libhwy tomlplusplus zlib pkg-config
 )
 
 # $1 is the build directory, $2 where the wheel goes, and the rest are settings.

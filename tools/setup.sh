@@ -4,7 +4,7 @@ BUILD_PACKAGES=(
   g++ make pkg-config python3 python3-venv
   libabsl-dev libc-ares-dev libgrpc++-dev libgrpc-dev libprotobuf-dev libre2-dev libssl-dev
   protobuf-compiler protobuf-compiler-grpc zlib1g-dev
-  libhwy-dev libcivetweb-dev prometheus-cpp-dev libgmock-dev libgtest-dev
+  libhwy-dev libcivetweb-dev prometheus-cpp-dev libtomlplusplus-dev libgmock-dev libgtest-dev
 )
 
 say() { printf '\033[1m== %s\033[0m\n' "$*" >&2; }
@@ -79,7 +79,13 @@ install_build_tools() {
 }
 
 install_test_tools() {
-  install_system_packages openssl buildah git
+  install_system_packages openssl buildah git libquadmath0
+  if [[ ! -e .venv/mxnet/installed ]]; then # It needs an old NumPy.
+    /usr/bin/python3 -m venv .venv/mxnet
+    .venv/mxnet/bin/pip install -q --constraint <(grep -E '^(grpcio|protobuf)=' requirements-dev.txt) \
+      mxnet==1.9.1 numpy==1.23.5 grpcio protobuf
+    touch .venv/mxnet/installed
+  fi
   install_conda_packages cluster kubernetes-helm=4.2 kubernetes-server=1.34 etcd docker-compose ||
     say "Without micromamba, the tests of the Helm chart and the Compose file skip"
   if [[ ! -x .venv/prometheus/usr/bin/promtool ]] && command -v apt-get >/dev/null; then

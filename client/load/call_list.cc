@@ -1,6 +1,8 @@
 #include "client/load/call_list.h"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <google/protobuf/struct.pb.h>
 #include <google/protobuf/util/json_util.h>
@@ -18,7 +20,6 @@ namespace {
 using google::protobuf::Struct;
 using google::protobuf::Value;
 
-constexpr auto kTypeNames = NameList("float16", "bfloat16", "float32", "float64", "int32");
 // Beside an operator's own names. All but the first four are notes in the benchmark's call lists.
 constexpr auto kOtherKeys = NameList("op", "shape", "dtype", "forward_calls", "backward_calls",
                                      "workload", "out_shape", "bytes", "h100_us", "h200_us");
@@ -44,6 +45,24 @@ Dims DimsOf(std::string_view name, const Value& value) {
   for (const Value& size : value.list_value().values())
     dims.push_back(static_cast<int64_t>(size.number_value()));
   return dims;
+}
+
+// Takes `:LEAST..GREATEST` off the end of a tensor's description.
+std::optional<Range> TakeRange(std::string_view name, Value& value) {
+  const size_t colon = value.string_value().find(':');
+  if (colon == std::string::npos) return std::nullopt;
+  const std::string text = value.string_value();
+  const std::pair<std::string, std::string> ends =
+      absl::StrSplit(text.substr(colon + 1), absl::MaxSplits("..", 1));
+  int32_t least = 0;
+  int32_t greatest = 0;
+  if (!absl::SimpleAtoi(ends.first, &least) || !absl::SimpleAtoi(ends.second, &greatest) ||
+      least > greatest) {
+    throw InvalidArgument(name, "'", Printable(text),
+                          "' has no range of integers; give one as in [4,5]:0..7");
+  }
+  value.set_string_value(text.substr(0, colon));
+  return Range(least, greatest);
 }
 
 TensorSpec SpecOf(std::string_view name, Value value, DType dtype) {
@@ -83,14 +102,15 @@ ListedCall CallOf(Struct row, const v1::ListOperatorsResponse& operators) {
   ListedCall call = {.signature = {.op = op.name()}};
   const TensorSpec first = call.signature.inputs[op.inputs(0)] =
       SpecOf("shape", fields["shape"], dtype);
-  for (const auto& [name, value] : fields) {
+  for (auto& [name, value] : fields) {
     if (value.has_null_value() || std::ranges::count(kOtherKeys, name) > 0) continue;
     if (std::ranges::count(op.inputs(), name) == 0) {
       call.signature.attributes[name] = AttributeOf(name, value);
       continue;
     }
     // Biases and filters are usually in the type that the data is computed in.
-    const bool small = value.list_value().values_size() < first.rank();
+    const bool small = IsFloating(dtype) && value.list_value().values_size() < first.rank();
+    if (const auto range = TakeRange(name, value)) call.ranges[name] = *range;
     call.signature.inputs[name] = SpecOf(name, value, small ? ComputeType(dtype) : dtype);
   }
   if (fields.contains("forward_calls")) {

@@ -6,8 +6,12 @@
 
 namespace outboard::load {
 
+// The least and the greatest of a tensor's whole numbers.
+using Range = std::pair<int32_t, int32_t>;
+
 struct ListedCall {
   Signature signature;
+  ByName<Range> ranges;  // Of the inputs that give one.
   int64_t times = 1;
   std::string origin;  // For messages.
 };

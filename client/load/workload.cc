@@ -4,7 +4,6 @@
 #include <cmath>
 #include <random>
 
-#include "client/load/call_list.h"
 #include "kernels/core/host.h"
 #include "kernels/core/numeric.h"
 #include "proto/convert.h"
@@ -14,13 +13,32 @@ namespace {
 
 constexpr size_t kSampledCalls = 3;
 // Relative L2 error, by type.
-constexpr std::array kTolerances = {4e-3, 3e-2, 1e-4, 1e-10, 0.0};
+constexpr std::array kTolerances = {4e-3, 3e-2, 1e-4, 1e-10, 0.0, 4e-3};
 
-void FillAtRandom(DType dtype, std::span<std::byte> bytes, std::minstd_rand& random) {
-  VisitType(dtype, [&]<class T>() {
-    std::uniform_real_distribution<float> values(-1, 1);
+// Inputs that agree in this share their memory.
+struct Contents {
+  std::string name;
+  DType dtype;
+  std::optional<Range> range;
+
+  auto operator<=>(const Contents&) const = default;
+};
+
+Contents ContentsOf(const Workload::Call& call, const v1::Tensor& input) {
+  const DType dtype = SpecOf(input).dtype;
+  if (call.ranges.contains(input.name()))
+    return {input.name(), dtype, call.ranges.at(input.name())};
+  return {input.name(), dtype, IsFloating(dtype) ? std::nullopt : std::optional(Range(0, 255))};
+}
+
+void FillAtRandom(const Contents& contents, std::span<std::byte> bytes, std::minstd_rand& random) {
+  VisitAnyType(contents.dtype, [&]<class T>() {
+    std::uniform_real_distribution<float> fractions(-1, 1);
+    const auto [least, greatest] = contents.range.value_or(Range());
+    std::uniform_int_distribution<int32_t> integers(least, greatest);
     for (T& element : std::span(reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T))) {
-      element = static_cast<T>(values(random));
+      element =
+          contents.range ? static_cast<T>(integers(random)) : static_cast<T>(fractions(random));
     }
   });
 }
@@ -28,12 +46,13 @@ void FillAtRandom(DType dtype, std::span<std::byte> bytes, std::minstd_rand& ran
 }  // namespace
 
 bool Workload::Call::Matches(std::span<const std::byte> result) const {
-  return VisitType(output.dtype, [&]<class T>() {
+  return VisitAnyType(output.dtype, [&]<class T>() {
     double error = 0;
     double size = 0;
     for (int64_t i = 0; i < output.elements(); ++i) {
-      const double truth = Widen(reinterpret_cast<const T*>(expected.data())[i]);
-      error += std::pow(Widen(reinterpret_cast<const T*>(result.data())[i]) - truth, 2);
+      const auto truth = static_cast<double>(reinterpret_cast<const T*>(expected.data())[i]);
+      error +=
+          std::pow(static_cast<double>(reinterpret_cast<const T*>(result.data())[i]) - truth, 2);
       size += truth * truth;
     }
     return std::sqrt(error) <= kTolerances[static_cast<int>(output.dtype)] * std::sqrt(size);
@@ -52,7 +71,7 @@ Workload::Workload(const Options& options, const Channel& channel) {
        ReadCalls(options, channel.Ask(&Channel::Stub::ListOperators, {}))) {
     v1::PlanRequest request;
     *request.mutable_call() = ToMessage(listed.signature);
-    Call call = {.message = request.call()};
+    Call call = {.message = request.call(), .ranges = listed.ranges};
     try {
       *call.message.add_outputs() = channel.Ask(&Channel::Stub::Plan, request).outputs(0);
     } catch (const Error& error) {
@@ -69,12 +88,12 @@ void Workload::LayOut() {
   struct Block {
     int64_t bytes = 0, offset = 0;
   };
-  std::map<std::pair<std::string, DType>, Block> inputs;
+  std::map<Contents, Block> inputs;
   Block output;
   for (Call& call : calls_) {
     for (const v1::Tensor& input : call.message.inputs()) {
       const TensorSpec spec = SpecOf(input);
-      Block& block = inputs[{input.name(), spec.dtype}];
+      Block& block = inputs[ContentsOf(call, input)];
       block.bytes = std::max(block.bytes, call.extents.emplace_back(spec.extent_bytes()));
     }
     output.bytes = std::max(output.bytes, call.extents.emplace_back(call.output.extent_bytes()));
@@ -87,10 +106,10 @@ void Workload::LayOut() {
   arena_.resize(bytes);
   std::minstd_rand random;  // NOLINT(bugprone-random-generator-seed): runs are to be alike.
   for (const auto& [key, block] : inputs)
-    FillAtRandom(key.second, std::span(arena_).subspan(block.offset, block.bytes), random);
+    FillAtRandom(key, std::span(arena_).subspan(block.offset, block.bytes), random);
   for (Call& call : calls_) {
     for (const v1::Tensor& input : call.message.inputs())
-      call.offsets.push_back(inputs[{input.name(), SpecOf(input).dtype}].offset);
+      call.offsets.push_back(inputs[ContentsOf(call, input)].offset);
     call.offsets.push_back(output.offset);
   }
 }
@@ -112,8 +131,9 @@ void Workload::ComputeSample(const Channel& channel) {
       channel.Execute(message, call->Within(arena_.data()).first, {expected});
       call->expected = std::move(expected);
     } catch (const Error& error) {
-      // Too large for the reference. The report shows if nothing was checked.
-      if (error.code() != Code::kResourceExhausted) throw;
+      // Too large for the reference, or a user's kernel. The report shows if nothing was checked.
+      if (error.code() != Code::kResourceExhausted && error.code() != Code::kFailedPrecondition)
+        throw;
     }
   }
 }

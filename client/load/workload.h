@@ -1,8 +1,7 @@
 #pragma once
 
 #include "client/cpp/channel.h"
-#include "client/load/options.h"
-#include "kernels/core/tensor.h"
+#include "client/load/call_list.h"
 
 namespace outboard::load {
 
@@ -11,7 +10,8 @@ namespace outboard::load {
 class Workload {
  public:
   struct Call {
-    v1::Call message;              // With its first output, and without data.
+    v1::Call message;  // With its first output, and without data.
+    ByName<Range> ranges;
     std::vector<int64_t> offsets;  // Of the inputs and then the output.
     std::vector<int64_t> extents;
     TensorSpec output;

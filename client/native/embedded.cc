@@ -28,6 +28,8 @@ ThreadPool& Pool() {
 
 EmbeddedCall::EmbeddedCall(const OutboardSignature& signature, std::optional<int> gpu,
                            bool in_place) {
+  std::optional<ContextScope> scope;  // cuDNN plans for the current GPU.
+  if (gpu) scope.emplace(context_ = PrimaryContext(*gpu));
   Plan plan = MakePlan(signature.signature, gpu ? Backend::kCuda : Backend::kCpu);
   std::vector<Operand> operands = signature.inputs;
   for (const std::string& name : signature.signature.outputs) {
@@ -37,7 +39,6 @@ EmbeddedCall::EmbeddedCall(const OutboardSignature& signature, std::optional<int
     operands.push_back({name, layouts.at(name), in_place ? Role::kOutputInPlace : Role::kOutput});
   }
   call_ = std::make_unique<PreparedCall>(std::move(plan), std::move(operands));
-  if (gpu) context_ = PrimaryContext(*gpu);
 }
 
 bool EmbeddedCall::Run(CUstream stream, uint32_t /*staged*/, const uint64_t* addresses) const {

@@ -1,5 +1,5 @@
-// Copies between two tensors of one shape, with any strides. Floating types may differ. They must
-// not overlap.
+// Copies between two tensors of one shape, with any strides, even negative. Floating types may
+// differ. They must not overlap.
 #pragma once
 
 #include <cuda_runtime_api.h>

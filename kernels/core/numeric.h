@@ -35,14 +35,22 @@ using BFloat16 = __nv_bfloat16;
 template <class T>
 using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
-// Calls `visit.operator()<T>()` with the element type of `dtype`. Integers come as the float of
-// their size, which serves only to move their bits.
+// Calls `visit.operator()<T>()` with the element type of `dtype`. int32 comes as float, which
+// serves only to move its bits. Not for uint8.
 template <class Visit>
 decltype(auto) VisitType(DType dtype, Visit&& visit) {
   if (dtype == DType::kFloat16) return visit.template operator()<Half>();
   if (dtype == DType::kBFloat16) return visit.template operator()<BFloat16>();
   if (SizeOf(dtype) == 4) return visit.template operator()<float>();
   return visit.template operator()<double>();
+}
+
+// The same with the true type, for any `dtype`.
+template <class Visit>
+decltype(auto) VisitAnyType(DType dtype, Visit&& visit) {
+  if (dtype == DType::kInt32) return visit.template operator()<int32_t>();
+  if (dtype == DType::kUint8) return visit.template operator()<uint8_t>();
+  return VisitType(dtype, visit);
 }
 
 template <class T>

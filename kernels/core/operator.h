@@ -17,6 +17,7 @@
 
 #include <array>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -64,7 +65,7 @@ struct Operator {
   std::string_view name;
   int version;
   std::span<const std::string_view> inputs, outputs, attributes;
-  std::unique_ptr<Kernel> (*plan)(Planner&);
+  std::function<std::unique_ptr<Kernel>(Planner&)> plan;
 };
 
 template <class Op>
@@ -84,12 +85,13 @@ class KernelOf final : public Kernel {
   typename Op::Plan plan_;
 };
 
-template <class... Ops>
-constexpr std::array<Operator, sizeof...(Ops)> OperatorList() {
-  return {Operator{Ops::kName, Ops::kVersion, Ops::kInputs, Ops::kOutputs, Ops::kAttributes,
-                   [](Planner& planner) -> std::unique_ptr<Kernel> {
-                     return std::make_unique<KernelOf<Ops>>(planner);
-                   }}...};
+template <class Op>
+const Operator& OperatorOf() {
+  static const Operator kOperator{
+      Op::kName,       Op::kVersion,
+      Op::kInputs,     Op::kOutputs,
+      Op::kAttributes, [](Planner& planner) { return std::make_unique<KernelOf<Op>>(planner); }};
+  return kOperator;
 }
 
 }  // namespace outboard

@@ -31,6 +31,11 @@ void Plan::ValidateOutput(const std::string& name, const TensorSpec& spec) const
   }
 }
 
+void Plan::CheckValues(std::string_view name, const TensorView& input) const {
+  if (const ValueCheck& check = requirements_.value_checks[IndexOf("inputs", name, op_.inputs)])
+    check(input);
+}
+
 Access Plan::AccessTo(std::string_view name, bool is_output) const {
   return is_output ? requirements_.output_access[IndexOf("outputs", name, op_.outputs)]
                    : requirements_.input_access[IndexOf("inputs", name, op_.inputs)];

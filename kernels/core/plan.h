@@ -24,6 +24,9 @@ class Plan {
 
   Access AccessTo(std::string_view name, bool is_output) const;
 
+  // Throws if the operator refuses a value of this input, which is in host memory.
+  void CheckValues(std::string_view name, const TensorView& input) const;
+
   // Throws unless a tensor with `spec` can receive the wanted output `name`.
   void ValidateOutput(const std::string& name, const TensorSpec& spec) const;
 

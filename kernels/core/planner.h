@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -30,10 +31,14 @@ struct Cost {
   int64_t filter_taps = 0;   // Of the largest filter.
 };
 
+// Throws an Error if a tensor in host memory, in any layout, holds a value that is refused.
+using ValueCheck = std::function<void(const TensorView&)>;
+
 // What an operator's kernels expect of their buffers.
 struct Requirements {
   std::array<std::optional<TensorSpec>, kMaxTensors> inputs, outputs;
   std::array<Access, kMaxTensors> input_access = {}, output_access = {};
+  std::array<ValueCheck, kMaxTensors> value_checks;  // Of inputs.
   int64_t workspace_bytes = 0;
   Cost cost;
   std::string_view kernel = "general";  // Names the kind of kernel chosen.
@@ -87,6 +92,10 @@ class Planner {
   // otherwise is copied.
   void Read(int input, TensorSpec layout, Access access = Access::kAny);
   void Write(int output, TensorSpec layout, Access access = Access::kAny);
+  // Runs before the kernel if the input is on the host. The kernel must be safe without it.
+  void CheckValues(int input, ValueCheck check) {
+    requirements_.value_checks[input] = std::move(check);
+  }
   void ReserveWorkspace(int64_t bytes) { requirements_.workspace_bytes = bytes; }
   // Beyond one operation for each element that is read or written.
   void AddCost(const Cost& cost);

@@ -6,11 +6,12 @@
 #include "kernels/core/numeric.h"
 
 namespace outboard {
-namespace {
 
-constexpr int64_t kWorkspaceAlignment = 256;
-
-}  // namespace
+TensorSpec AsSeenBy(Backend backend, const TensorSpec& required) {
+  if (backend != Backend::kReference) return required;
+  return TensorSpec::Contiguous(IsFloating(required.dtype) ? DType::kFloat64 : required.dtype,
+                                required.shape);
+}
 
 Route::Route(const Plan& plan, std::vector<Operand> operands)
     : plan_(plan),
@@ -27,11 +28,7 @@ Route::Route(const Plan& plan, std::vector<Operand> operands)
 }
 
 void Route::AddLeg(bool is_output, int slot, std::string_view name, const TensorSpec& required) {
-  const TensorSpec layout =
-      plan_.backend() == Backend::kReference
-          ? TensorSpec::Contiguous(IsFloating(required.dtype) ? DType::kFloat64 : required.dtype,
-                                   required.shape)
-          : required;
+  const TensorSpec layout = AsSeenBy(plan_.backend(), required);
   Leg& leg = legs_.emplace_back(Leg{is_output, slot, std::nullopt, std::nullopt, workspace_bytes_});
   const auto operand = std::ranges::find_if(operands_, [&](const Operand& candidate) {
     return candidate.name == name && (candidate.role != Role::kInput) == is_output;
@@ -71,6 +68,11 @@ void Route::RunOn(Addresses addresses, std::byte* workspace, Queue& queue,
 }
 
 void Route::Run(Addresses addresses, std::byte* workspace, ThreadPool& pool) const {
+  for (const Leg& leg : legs_) {
+    const ValueCheck& check = plan_.requirements().value_checks[leg.slot];
+    if (check && !leg.is_output && leg.operand)
+      check({operands_[*leg.operand].spec, addresses[*leg.operand]});
+  }
   RunOn(addresses, workspace, pool, [&](const Buffers& buffers) {
     if (plan_.backend() == Backend::kReference) {
       plan_.kernel().RunReference(buffers);

@@ -8,6 +8,11 @@
 
 namespace outboard {
 
+inline constexpr int64_t kWorkspaceAlignment = 256;
+
+// How a kernel gets a tensor that its plan asked for: the reference has a layout of its own.
+TensorSpec AsSeenBy(Backend backend, const TensorSpec& required);
+
 enum class Role : uint8_t {
   kInput,
   kOutput,
@@ -27,7 +32,7 @@ class Route {
   // One for each operand, on the back end's side: the GPU for CUDA, else the host.
   using Addresses = std::span<std::byte* const>;
 
-  // The operands must have the plan's names, shapes and types. `plan` must outlive the route.
+  // The operands must have the plan's names and shapes. `plan` must outlive the route.
   Route(const Plan& plan, std::vector<Operand> operands);
 
   const std::vector<Operand>& operands() const { return operands_; }

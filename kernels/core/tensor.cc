@@ -1,7 +1,6 @@
 #include "kernels/core/tensor.h"
 
 #include <algorithm>
-#include <array>
 #include <numeric>
 #include <ranges>
 #include <utility>
@@ -31,8 +30,7 @@ TensorSpec Reordered(DType dtype, Dims shape, int axis, int position) {
 }  // namespace
 
 std::ostream& operator<<(std::ostream& stream, DType dtype) {
-  constexpr std::array kNames = {"float16", "bfloat16", "float32", "float64", "int32"};
-  return stream << kNames[static_cast<int>(dtype)];
+  return stream << kTypeNames[static_cast<int>(dtype)];
 }
 
 std::string ToString(const Dims& dims) { return Text("[", Printable(Join(dims)), "]"); }

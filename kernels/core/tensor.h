@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <ostream>
@@ -9,12 +10,16 @@
 
 namespace outboard {
 
-enum class DType : uint8_t { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32 };
+enum class DType : uint8_t { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kUint8 };
+
+inline constexpr std::array<std::string_view, 6> kTypeNames = {"float16", "bfloat16", "float32",
+                                                               "float64", "int32",    "uint8"};
 
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 
 constexpr int64_t SizeOf(DType dtype) {
   if (dtype == DType::kFloat64) return 8;
+  if (dtype == DType::kUint8) return 1;
   return dtype >= DType::kFloat32 ? 4 : 2;
 }
 

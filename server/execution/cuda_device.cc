@@ -1,6 +1,7 @@
 #include <mutex>
 
 #include "kernels/core/cuda_check.h"
+#include "kernels/resampled_conv/cudnn_plan.h"
 #include "server/execution/device.h"
 #include "server/execution/session.h"
 #include "server/execution/slices.h"
@@ -31,10 +32,13 @@ class CudaDevice final : public Device {
     CheckCuda(cudaDeviceGetDefaultMemPool(&memory_, gpu), "opening the memory pool");
     CheckCuda(cudaMemPoolSetAttribute(memory_, cudaMemPoolAttrReleaseThreshold, &keep),
               "configuring the memory pool");
+    resampled_conv::KeepCudnnScratchPrivate();
     idle_probe_ = BorrowStream();
   }
 
   const DeviceInfo& info() const override { return info_; }
+
+  void Select() const override { CheckCuda(cudaSetDevice(gpu_), "selecting the GPU"); }
 
   std::unique_ptr<Region> AllocateResident(uint64_t size) override {
     Select();
@@ -71,6 +75,7 @@ class CudaDevice final : public Device {
  private:
   std::vector<double> Execute(Work& work) override {
     Select();
+    work.CheckValuesOnHost();
     const Slices slices(work);
     const auto stream = BorrowStream();
     Session session(work, slices, gpu_, stream.get(), pool_);
@@ -135,8 +140,6 @@ class CudaDevice final : public Device {
       CheckCuda(cudaStreamSynchronize(stream.get()), "running the call");
     }
   }
-
-  void Select() const { CheckCuda(cudaSetDevice(gpu_), "selecting the GPU"); }
 
   void ReportMemory() {
     uint64_t bytes = 0;

@@ -50,6 +50,16 @@ struct Work {
     return views;
   }
 
+  // For a device whose kernels cannot refuse a value.
+  void CheckValuesOnHost() const {
+    for (const Step& step : steps) {
+      for (const auto& [name, index] : step.inputs) {
+        const Value& value = values[index];
+        if (!value.is_output && !value.on_gpu()) step.plan->CheckValues(name, value.view);
+      }
+    }
+  }
+
   // One for each use of the value.
   std::vector<Access> AccessesTo(size_t value) const {
     std::vector<Access> accesses;

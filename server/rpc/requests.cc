@@ -65,6 +65,7 @@ v1::PlanResponse Requests::Describe(
     const v1::Call& call, const std::function<void(Plan, const v1::PlanResponse&)>& keep) const {
   try {
     v1::PlanResponse response;
+    device_.Select();
     Plan plan = PlanCall(call, device_.backend());
     limits_.Check(plan);
     for (v1::Tensor& output : DescribeOutputs(call, plan))
@@ -113,6 +114,7 @@ void Requests::Serve(const Job::Calls& calls, const Caller& caller,
   Lap lap;
   try {
     Admission::Ticket ticket(admission_, caller.client, caller.abandoned);
+    device_.Select();
     Job job(calls, device_.backend(), attachments_, limits_, ticket, caller.origin);
     serve(job);
     const Metrics::Series& series = metrics_.SeriesFor(op, PathLabel(calls));

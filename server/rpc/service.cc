@@ -68,7 +68,8 @@ void SendOutputs(const Job& job, Service::Stream& stream) {
 
 }  // namespace
 
-Service::Service(Core& core, const Security& security) : core_(core), security_(security) {
+Service::Service(Core& core, const Security& security, UserOps user_ops)
+    : core_(core), security_(security), user_ops_(std::move(user_ops)) {
   const DeviceInfo& device = core.device.info();
   info_.set_version(OUTBOARD_VERSION);
   info_.set_device(device.id);
@@ -119,7 +120,13 @@ grpc::Status Service::ListOperators(grpc::ServerContext* context,
       for (const std::string_view name : op.inputs) info.add_inputs(std::string(name));
       for (const std::string_view name : op.outputs) info.add_outputs(std::string(name));
       for (const std::string_view name : op.attributes) info.add_attributes(std::string(name));
+      if (const auto found = user_ops_.gradients.find(op.name);
+          found != user_ops_.gradients.end()) {
+        info.set_user_defined(true);
+        info.set_gradient(found->second);
+      }
     }
+    response->mutable_broken()->insert(user_ops_.broken.begin(), user_ops_.broken.end());
   });
 }
 

@@ -5,6 +5,7 @@
 #include "outboard/v1/service.grpc.pb.h"
 #include "server/core.h"
 #include "server/rpc/security.h"
+#include "server/user_ops/user_ops.h"
 
 namespace outboard::server {
 
@@ -13,7 +14,7 @@ class Service final : public v1::OperatorService::Service {
  public:
   using Stream = grpc::ServerReaderWriter<v1::ExecuteStreamResponse, v1::ExecuteStreamRequest>;
 
-  Service(Core& core, const Security& security);
+  Service(Core& core, const Security& security, UserOps user_ops);
 
   // GetServerInfo waits for this: ports are only known once gRPC is serving.
   void SetAddresses(const std::vector<std::string>& addresses, const std::string& metrics_address,
@@ -50,6 +51,7 @@ class Service final : public v1::OperatorService::Service {
 
   Core& core_;
   const Security& security_;
+  UserOps user_ops_;
   absl::Notification info_complete_, stopping_;
   v1::GetServerInfoResponse info_;
 };

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from bench import cpu, kernels, variations
+from bench import cpu, kernels, other_operators, variations
 from bench.workloads import all_rows
 
 OUTBOARD = sys.executable, "-m", "outboard"
@@ -41,6 +41,7 @@ def main():
         "soak": soak,
         "kernels": kernels.time_kernels,
         "variations": variations.time_variations,
+        "others": other_operators.time_others,
         "cpu": cpu.time_cpu,
     }
     parser = argparse.ArgumentParser("./dev bench", description=sys.modules["bench"].__doc__)

@@ -17,6 +17,6 @@ def repository(tmp_path, monkeypatch):
     with mock.patch.dict(os.environ):
         outboard.compat.install()
         yield tmp_path
-    packages = {entry.stem for entry in tmp_path.iterdir()}
+    packages = {entry.stem for entry in tmp_path.iterdir()} | {"tensorflow_addons"}
     for name in [name for name in sys.modules if name.partition(".")[0] in packages]:
         del sys.modules[name]

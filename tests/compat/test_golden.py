@@ -2,12 +2,14 @@
 
 import importlib
 
+import numpy as np
 import pytest
 import torch
 
 from support import eventually, golden, growth
 
-CASES = golden.load_cases(left_out=())
+CASES = golden.load_cases()
+INPUTS = ("x", "w", "b", "f", "coords", "step_ids", "parent_ids", "max_sequence_lengths")
 
 pytestmark = pytest.mark.usefixtures("server", "repository")
 
@@ -24,7 +26,7 @@ def upstream_call(params, tensors):
     if name == "filtered_lrelu":
         given = [tensors.get(key) for key in ("x", "fu", "fd", "b")]
     else:
-        given = [tensors[key] for key in ("x", "w", "b", "f", "coords") if key in tensors]
+        given = [tensors[key] for key in INPUTS if key in tensors]
     if api.startswith("torch_utils.ops.upfirdn2d") and len(given) == 1:
         given.append(None)
     return function(*given, **params["args"])
@@ -63,11 +65,15 @@ def test_phiml(server, device, name):
 
 
 @pytest.mark.parametrize("device", ["cpu"])
-@pytest.mark.parametrize("name", named("dnnlib.", "phi.tf."))
+@pytest.mark.parametrize("name", named("dnnlib.", "phi.tf.", "tensorflow_addons."))
 def test_tensorflow(name):
     tf = pytest.importorskip("tensorflow")
     params, arrays = CASES[name]
-    tensors = {key: tf.constant(arrays[key], tf.float64) for key in params["inputs"]}
+    wide = {key: np.float64(a) if a.dtype.kind == "f" else a for key, a in arrays.items()}
+    tensors = {key: tf.constant(wide[key]) for key in params["inputs"]}
+    if "dy" not in tensors:
+        golden.check(name, params, arrays, {"y": upstream_call(params, tensors)})
+        return
     leaves = {key: tensors[key] for key in golden.DIFFERENTIABLE if key in tensors}
     inputs = {key: leaf for key, leaf in leaves.items() if key != "dy"}
     with tf.GradientTape() as outer:

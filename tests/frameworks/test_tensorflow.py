@@ -37,15 +37,19 @@ def test_nested_tapes(name, wrap):
 def test_version_1_graph_with_unknown_sizes(name, shape):
     layer, other = LAYERS[name]
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        other_shape = (None, *other.shape[1:]) if other.ndim > 1 else other.shape
+        other_shape = (None, *other.shape[1:]) if name == "grid_sample" else other.shape
+        shape = (*shape[:3], 8) if name == "adjust_hsv_in_yiq" else shape
         leaves = [tf.compat.v1.placeholder(tf.float32, s) for s in (shape, other_shape)]
         y = layer(ops, *leaves, BLUR)
         firsts = tf.gradients(squares([y]), leaves)
         seconds = tf.gradients(squares(firsts), leaves)
         results = session.run([y, *firsts, *seconds], dict(zip(leaves, (X, other), strict=True)))
     assert_matches(name, results)
-    known = 4 if shape[2] or name == "grid_sample" else 2
-    assert y.shape.as_list() == [None, *results[0].shape[1:known], *[None] * (4 - known)]
+    sized_otherwise = name in ("grid_sample", "adaptive_avg_pool2d", "deformable_psroi_pooling")
+    known = 4 if shape[2] or sized_otherwise else 2
+    assert y.shape.as_list()[1:3] == [*results[0].shape[1:known], None][:2]
+    assert y.shape[3] == (results[0].shape[3] if known == 4 or shape[3] else None)
+    assert y.shape[0] is None or name == "deformable_psroi_pooling"
 
 
 def test_keras_layer_learns():

@@ -94,7 +94,7 @@ class Layer(torch.nn.Module):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
 @pytest.mark.parametrize("dynamo", [True, False])
-@pytest.mark.parametrize("name", [name for name in LAYERS if name != "grid_sample"])
+@pytest.mark.parametrize("name", ["lrelu", "swish", "upsample2d", "downsample2d", "filtered_lrelu"])
 @pytest.mark.parametrize("device", ["cpu"])
 def test_onnx_holds_standard_operators(server, name, dynamo, tmp_path):
     onnx, runtime = map(pytest.importorskip, ["onnx", "onnxruntime"])

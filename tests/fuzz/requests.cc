@@ -49,7 +49,7 @@ void Mutate(v1::Call& call, const Operator& op, FuzzedDataProvider& data) {
       if (!spec.strides().empty()) Pick(*spec.mutable_strides(), data) = Edgy(data);
       return;
     case 3:
-      return spec.set_dtype(static_cast<v1::DataType>(data.ConsumeIntegralInRange(0, 6)));
+      return spec.set_dtype(static_cast<v1::DataType>(data.ConsumeIntegralInRange(0, 7)));
     case 4:
       return call.set_use_reference(true);
     default:
@@ -124,7 +124,11 @@ void Try(FuzzedDataProvider& data) {
     *request.mutable_call() = NearlyValidCall(data);
     FillInputs(*request.mutable_call(), data.ConsumeRemainingBytesAsString());
   }
-  if (request.has_call()) server::PlanCall(request.call(), Backend::kCuda);
+  try {
+    if (request.has_call()) server::PlanCall(request.call(), Backend::kCuda);
+  } catch (const Error& error) {
+    if (error.code() != Code::kFailedPrecondition) throw;  // cuDNN plans only on a GPU.
+  }
   const v1::ExecuteResponse response = Execute(request);
   if (!request.has_call() || response.outputs().empty()) return;
   Require(ExecuteBetweenGuards(request, response, std::byte{0}) ==

@@ -47,6 +47,18 @@ Case RandomCase(std::string_view op, DType dtype, Size size, Random& random) {
       {"resample", {ResampleCase, 0}},
       {"resample_grad", {ResampleCase, 1}},
       {"resample_grad2", {ResampleCase, 2}},
+      {"upsample_conv_2d", {UpsampleConvCase, 0}},
+      {"upsample_conv_2d_grad", {UpsampleConvCase, 1}},
+      {"conv_downsample_2d", {ConvDownsampleCase, 0}},
+      {"conv_downsample_2d_grad", {ConvDownsampleCase, 1}},
+      {"adaptive_avg_pool2d", {AdaptivePoolCase, 0}},
+      {"adaptive_avg_pool2d_grad", {AdaptivePoolCase, 1}},
+      {"deformable_psroi_pooling", {PsroiCase, 0}},
+      {"deformable_psroi_pooling_grad", {PsroiCase, 1}},
+      {"deformable_psroi_pooling_grad2", {PsroiCase, 2}},
+      {"adjust_hsv_in_yiq", {HsvCase, 0}},
+      {"adjust_hsv_in_yiq_grad", {HsvCase, 1}},
+      {"gather_tree", {GatherTreeCase, 0}},
       {"copy", {CopyCase, 0}},
   };
   const auto found = generators.find(op);

@@ -1,6 +1,6 @@
 // Every operator, back end and type against the reference.
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <algorithm>
 #include <cmath>
@@ -16,8 +16,13 @@ constexpr std::array kTypes = {DType::kFloat16, DType::kBFloat16, DType::kFloat3
 
 // One rounding of the result may fall either way; arithmetic errs relative to the largest value.
 void ExpectClose(const std::string& name, const Result& actual, const Result& expected) {
-  if (!IsFloating(actual.dtype)) {
+  if (actual.dtype == DType::kInt32) {
     EXPECT_EQ(actual.values, expected.values) << name;
+    return;
+  }
+  if (actual.dtype == DType::kUint8) {  // One level, since it rounds down.
+    EXPECT_THAT(actual.values, ::testing::Pointwise(::testing::DoubleNear(1), expected.values))
+        << name;
     return;
   }
   const double rounding = std::array{0x1p-10, 0x1p-7, 0.0, 0.0}[static_cast<int>(actual.dtype)];
@@ -59,7 +64,8 @@ class Conformance : public ::testing::TestWithParam<std::tuple<size_t, Backend, 
       const Case test_case = RandomCase(AllOperators()[index].name, dtype, size, random);
       SCOPED_TRACE(Text("seed ", seed, ": ", test_case));
       const ByName<Result> expected = testing::Run(test_case, Backend::kReference, random);
-      const bool rounds = MakePlan(test_case.signature, backend).kernel_name() == "tensor_core";
+      const std::string_view kernel = MakePlan(test_case.signature, backend).kernel_name();
+      const bool rounds = kernel == "tensor_core" || (kernel == "cudnn" && SizeOf(dtype) == 2);
       LimitVectorTarget(static_cast<VectorTarget>(seed % 3));
       for (const auto& [name, result] : testing::Run(test_case, backend, random)) {
         if (rounds && IsFloating(result.dtype)) {

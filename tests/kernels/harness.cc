@@ -66,13 +66,8 @@ int64_t RandomLead(DType dtype, Random& random) {
   return kGuardBytes + (random.OneIn(4) ? random.Int(1, 7) * SizeOf(dtype) : 0);
 }
 
-template <class Visit>
-void VisitElement(DType dtype, Visit visit) {
-  return IsFloating(dtype) ? VisitType(dtype, visit) : visit.template operator()<int32_t>();
-}
-
 void Fill(Buffer& buffer, const TensorSpec& spec, const std::vector<double>& values) {
-  VisitElement(spec.dtype, [&]<class T>() {
+  VisitAnyType(spec.dtype, [&]<class T>() {
     auto value = values.begin();
     for (const int64_t offset : OffsetsOf(spec)) {
       reinterpret_cast<T*>(buffer.host())[offset] = static_cast<T>(*value++);
@@ -83,7 +78,7 @@ void Fill(Buffer& buffer, const TensorSpec& spec, const std::vector<double>& val
 // Leaves poison in the elements' place.
 Result Extract(Buffer& buffer, const TensorSpec& spec) {
   Result result{spec.dtype, {}};
-  VisitElement(spec.dtype, [&]<class T>() {
+  VisitAnyType(spec.dtype, [&]<class T>() {
     for (const int64_t offset : OffsetsOf(spec)) {
       result.values.push_back(static_cast<double>(reinterpret_cast<T*>(buffer.host())[offset]));
       std::fill_n(buffer.host() + offset * sizeof(T), sizeof(T), kPoison);

@@ -93,6 +93,26 @@ def test_sweep_of_every_path_in_every_format(server, device, load, tmp_path):
     assert len(ElementTree.parse(tmp_path / "svg").findall("{*}circle")) == len(levels)
 
 
+@pytest.mark.parametrize(
+    ("op", "shape", "dtype", "others"),
+    [
+        ("upsample_conv_2d", "1,8,6,6", "float32", "w=[3,3,8,4] k=[4]:1..3 b=[4] act=lrelu"),
+        ("conv_downsample_2d", "1,8,6,6", "float16", "w=[3,3,8,4]"),
+        ("adaptive_avg_pool2d", "2,3,9,9", "float32", "output_size=[2,4]"),
+        ("deformable_psroi_pooling", "8,4,9,9", "float32", "rois=[6,5]:0..7 pooled_size=2"),
+        ("adjust_hsv_in_yiq", "8,8,3", "uint8", "delta_hue=0.5"),
+        ("gather_tree", "9,2,4", "int32", "parent_ids=[9,2,4]:0..3 max_sequence_lengths=[2]:5..9"),
+    ],
+)
+def test_other_operators_are_run_and_checked(server, device, load, op, shape, dtype, others):
+    paths = "--path=inline,lane" + ",lane-gpu" * (device == "cuda")
+    flags = f"--op={op}", f"--shape={shape}", f"--dtype={dtype}", f"--with={others}"
+    levels, _ = load(server.address, paths, *flags)
+    assert [row["errors"] == row["wrong"] == 0 < row["checked"] for row in levels] == [True] * (
+        paths.count(",") + 1
+    )
+
+
 @pytest.mark.gpu
 def test_crowd_of_gpu_lanes_gets_right_results(gpu_server, load, tmp_path):
     large = '{"op": "bias_act", "shape": [4, 64, 128, 128], "b": [64]}'

@@ -2,10 +2,14 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
 import sys
 import time
+
+# For instance "compute-sanitizer --error-exitcode 1", around the CUDA servers.
+GPU_LAUNCHER = shlex.split(os.environ.get("OUTBOARD_TEST_LAUNCHER", ""))
 
 
 def eventually(condition, seconds=5):

@@ -7,25 +7,28 @@ from pathlib import Path
 import numpy as np
 import torch
 
+import outboard
 import outboard.torch as ops
+from outboard import _program
+from outboard._call import Call, present
 
-OPERATORS = ("bias_act", "upfirdn2d", "filtered_lrelu", "resample")
-DIFFERENTIABLE = ("x", "b", "w", "coords", "dy")
-# These take a convolution, which the server does not have.
-WITH_CONVOLUTION = ("upsample_conv_2d", "conv_downsample_2d")
+BUILT_IN = (
+    *("bias_act", "upfirdn2d", "filtered_lrelu", "resample", "adaptive_avg_pool2d"),
+    *("deformable_psroi_pooling", "adjust_hsv_in_yiq", "gather_tree"),
+)
+DIFFERENTIABLE = ("x", "b", "w", "coords", "trans", "dy")
 
 
-def load_cases(left_out=WITH_CONVOLUTION):
+def load_cases(operators=BUILT_IN):
     """Maps a name to the case's parameters and arrays. Empty without OUTBOARD_GOLDEN."""
     cases = {}
-    for operator in OPERATORS if os.environ.get("OUTBOARD_GOLDEN") else ():
+    for operator in operators if os.environ.get("OUTBOARD_GOLDEN") else ():
         with np.load(Path(os.environ["OUTBOARD_GOLDEN"], f"{operator}.npz")) as archive:
             for number in sorted({key.split("/")[0] for key in archive.files}):
                 params = json.loads(str(archive[f"{number}/params"]))
                 names = params["inputs"] + params["outputs"]
-                if not params["api"].endswith(left_out):
-                    arrays = {name: archive[f"{number}/{name}"] for name in names}
-                    cases[f"{operator}-{number}"] = params, arrays
+                arrays = {name: archive[f"{number}/{name}"] for name in names}
+                cases[f"{operator}-{number}"] = params, arrays
     return cases
 
 
@@ -61,6 +64,11 @@ def call(params, tensors):
         return ops.grid_sample(x, tensors["coords"], **args)
     if "core" in params:
         return ops.resample(x, tensors["coords"], **params["core"])
+    if api.startswith("mxnet."):
+        others = [tensors[key] for key in ("rois", "trans") if key in tensors]
+        return getattr(outboard.compat, name)(x, *others, **args)
+    if name in ("upsample_conv_2d", "conv_downsample_2d", "adjust_hsv_in_yiq", "gather_tree"):
+        return getattr(ops, name)(*[t for key, t in tensors.items() if key != "dy"], **args)
     if name == "setup_filter":
         return ops.setup_filter(**args)
     if name in ("bias_act", "fused_bias_act"):
@@ -87,11 +95,23 @@ def _gradients(outputs, cotangents, inputs, prefix):
     return {prefix + name: gradient for name, gradient in zip(inputs, found, strict=True)}
 
 
+def _counts(args, tensors):
+    """An output that only the protocol offers."""
+    attributes = {name: value for name, value in args.items() if name != "no_trans"}
+    inputs = present(**{name: tensors.get(name) for name in ("x", "rois", "trans")})
+    with torch.no_grad():
+        return _program.apply(Call("deformable_psroi_pooling", attributes, inputs, ("count",)))[0]
+
+
 def evaluate(function, params, arrays, dtype, device):
     """The value of `function(params, tensors)` and its derivatives, by PyTorch."""
-    tensors = {n: torch.tensor(arrays[n], dtype=dtype, device=device) for n in params["inputs"]}
-    leaves = {n: tensors[n].requires_grad_() for n in DIFFERENTIABLE if n in tensors}
+    tensors = {name: torch.tensor(arrays[name], device=device) for name in params["inputs"]}
+    floats = {name: t.to(dtype) for name, t in tensors.items() if t.is_floating_point()}
+    leaves = {name: floats[name].requires_grad_() for name in DIFFERENTIABLE if name in floats}
+    tensors |= floats
     results = {"y": function(params, tensors)}
+    if "count" in params["outputs"]:
+        results["count"] = _counts(params["args"], tensors)
     if "dy" in tensors:
         inputs = {name: leaf for name, leaf in leaves.items() if name != "dy"}
         results |= _gradients(results["y"], tensors["dy"], inputs, "d")
@@ -102,9 +122,13 @@ def evaluate(function, params, arrays, dtype, device):
 
 
 def check(name, params, arrays, results, precision="float64"):
-    limit = 2e-5 if precision == "float32" else {"f64": 1e-11, "f32": 2e-6}[params["precision"]]
     for output in params["outputs"]:
         got, expected = np.asarray(results[output]), arrays[output]
         assert got.shape == expected.shape
+        if params["precision"] in ("exact", "u8"):
+            levels = int(params["precision"] == "u8")
+            np.testing.assert_allclose(got.astype(float), expected, rtol=0, atol=levels)
+            continue
+        limit = 2e-5 if precision == "float32" else {"f64": 1e-11, "f32": 2e-6}[params["precision"]]
         scale = np.abs(expected) if name.startswith("bias_act") else np.abs(expected).max(initial=0)
         assert np.all(np.abs(got - expected) <= limit * np.maximum(1, scale)), output

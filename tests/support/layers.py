@@ -6,6 +6,9 @@ BLUR = np.float32([1, 3, 3, 1]) / 8
 _RANDOM = np.random.default_rng(0)
 X, BIAS = np.float32(_RANDOM.normal(size=(2, 3, 9, 8))), np.float32([0.5, -1, 0.25])
 GRID = np.float32(_RANDOM.uniform(-1.1, 1.1, size=(2, 5, 4, 2)))
+WEIGHTS = np.float32(_RANDOM.normal(size=(3, 3, 3, 3)) / 4)
+TRANS = np.float32(_RANDOM.normal(size=(2, 2, 3, 3)))
+ROIS = [[0, 1, 1, 6, 7], [1, 0, 2, 5, 5]]
 
 # Each is a function of (ops, x, other, blur), and a value for `other`.
 LAYERS = {
@@ -15,6 +18,25 @@ LAYERS = {
     "downsample2d": (lambda ops, x, b, f: ops.downsample2d(x * b[:, None, None], f), BIAS),
     "filtered_lrelu": (lambda ops, x, b, f: ops.filtered_lrelu(x, f, f, b, 2, 2, 3), BIAS),
     "grid_sample": (lambda ops, x, grid, f: ops.grid_sample(x, grid), GRID),
+    "upsample_conv_2d": (lambda ops, x, w, f: ops.upsample_conv_2d(x, w, f, act="lrelu"), WEIGHTS),
+    "conv_downsample_2d": (
+        lambda ops, x, w, f: ops.conv_downsample_2d(x, w, f, b=w[0, 0, 0], act="swish"),
+        WEIGHTS,
+    ),
+    "adaptive_avg_pool2d": (
+        lambda ops, x, b, f: ops.adaptive_avg_pool2d(x * b[:, None, None], (4, 3)),
+        BIAS,
+    ),
+    "deformable_psroi_pooling": (
+        lambda ops, x, trans, f: ops.deformable_psroi_pooling(
+            x, ROIS, trans, pooled_size=3, sample_per_part=2, trans_std=0.1
+        ),
+        TRANS,
+    ),
+    "adjust_hsv_in_yiq": (
+        lambda ops, x, b, f: ops.adjust_hsv_in_yiq(x[..., :3] * b, 0.7, 1.2, 0.9),
+        BIAS,
+    ),
 }
 
 

@@ -4,7 +4,9 @@ The functions here take NumPy, CuPy or other DLPack arrays, run on an Outboard s
 the same kind of array. `outboard.torch` has the same functions, differentiable twice.
 """
 
-from outboard import compat
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from outboard import _frameworks, compat, ops
 from outboard._connection import Connection, connect
 from outboard._errors import (
     CopyWarning,
@@ -16,21 +18,16 @@ from outboard._errors import (
     SlowKernelWarning,
 )
 from outboard._filters import setup_filter
-from outboard._operators import Operators as _Operators
 from outboard._program import apply as _apply
 from outboard._program import program, resident
 from outboard._resident import ResidentArray
 from outboard._shared_memory import shared_empty
 
-_operators = _Operators(_apply)
-bias_act = _operators.bias_act
-upfirdn2d = _operators.upfirdn2d
-filter2d = _operators.filter2d
-upsample2d = _operators.upsample2d
-downsample2d = _operators.downsample2d
-filtered_lrelu = _operators.filtered_lrelu
-resample = _operators.resample
-grid_sample = _operators.grid_sample
+if _TYPE_CHECKING:
+    from outboard._operators import *  # noqa: F403
+
+_signatures = _frameworks.operators_for("arrays", _apply)
+globals().update(_frameworks.functions_of(_signatures))
 
 __all__ = [
     "Connection",
@@ -42,18 +39,12 @@ __all__ = [
     "ResourceExhaustedError",
     "ServerUnavailableError",
     "SlowKernelWarning",
-    "bias_act",
     "compat",
     "connect",
-    "downsample2d",
-    "filter2d",
-    "filtered_lrelu",
-    "grid_sample",
+    "ops",
     "program",
-    "resample",
     "resident",
     "setup_filter",
     "shared_empty",
-    "upfirdn2d",
-    "upsample2d",
 ]
+__all__ += _frameworks.functions_of(_signatures)

@@ -139,8 +139,10 @@ def as_array(name: str, value: Any, data: Any) -> Any:
     """Turns plain numbers into a NumPy array of the type that `data` is computed in."""
     if not isinstance(value, list | tuple | int | float | np.generic):
         return value
-    wide = "float64" in str(getattr(data, "dtype", "float64"))
+    dtype = str(getattr(data, "dtype", "float64"))
     try:
-        return np.asarray(value, np.float64 if wide else np.float32)
-    except (TypeError, ValueError) as error:
+        if "int32" in dtype and np.asarray(value).dtype.kind == "i":
+            return np.asarray(value, np.int32)
+        return np.asarray(value, np.float64 if "float64" in dtype else np.float32)
+    except (TypeError, ValueError, OverflowError) as error:
         raise invalid(name, f"is no array of numbers ({error}); pass one") from None

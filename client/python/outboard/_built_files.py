@@ -1,6 +1,8 @@
-"""Finds the files that the build puts into the package."""
+"""Finds the files that the build puts into the package, and those of NVIDIA's wheels."""
 
 import functools
+import importlib.util
+import os
 import sys
 from pathlib import Path
 
@@ -13,6 +15,12 @@ def built_file(name: str) -> Path:
         if (path := Path(directory, "_built", name)).exists():
             return path
     raise FileNotFoundError(f"{name} is not part of this installation; reinstall outboard")
+
+
+def point_to_nvidia_wheels() -> None:
+    """Tells native code, here and in child processes, where pip has put cuDNN and NVRTC."""
+    if (spec := importlib.util.find_spec("nvidia")) and spec.submodule_search_locations:
+        os.environ.setdefault("OUTBOARD_NVIDIA_PATH", ":".join(spec.submodule_search_locations))
 
 
 @functools.cache

@@ -5,12 +5,28 @@ import os
 import shlex
 import sys
 from pathlib import Path
+from typing import NoReturn
 
-from outboard._built_files import built_file, has_native_code, without_native_code
+from outboard._built_files import (
+    built_file,
+    has_native_code,
+    point_to_nvidia_wheels,
+    without_native_code,
+)
 from outboard._errors import Error
 
 _DEMO_PACKAGES = ("PIL", "skimage", "torch")
 _PROGRAMS = {"serve": "outboard-server", "load": "outboard-load"}
+
+
+def _become(command: str, *flags: str) -> NoReturn:
+    point_to_nvidia_wheels()
+    program = str(built_file(_PROGRAMS[command]))
+    os.execv(program, [program, *flags])
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    _become("serve", "--check", f"--ops-dir={arguments.folder}", f"--check-arch={arguments.arch}")
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -19,7 +35,8 @@ def _run(arguments: argparse.Namespace) -> int:
     command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not command:
         raise Error("give a command, as in: outboard run -- python train.py")
-    return run(command, not arguments.no_mps, arguments.server_flags)
+    folder = [f"--ops-dir={arguments.ops_dir}"] if arguments.ops_dir else []
+    return run(command, not arguments.no_mps, [*folder, *arguments.server_flags])
 
 
 def _doctor(arguments: argparse.Namespace) -> int:
@@ -50,6 +67,7 @@ def _parser() -> argparse.ArgumentParser:
 
     run = commands.add_parser("run", help="run a command with private servers and MPS around it")
     run.add_argument("--no-mps", action="store_true", help="start no MPS daemon")
+    run.add_argument("--ops-dir", metavar="DIR", help="a folder of your own operators")
     run.add_argument(
         "--server-flags",
         type=shlex.split,
@@ -59,6 +77,11 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND")
     run.set_defaults(handler=_run)
+
+    check = commands.add_parser("check", help="compile a folder of your operators, without a GPU")
+    check.add_argument("folder", metavar="DIR")
+    check.add_argument("--arch", type=int, default=80, help="as in sm_80, which is the default")
+    check.set_defaults(handler=_check)
 
     doctor = commands.add_parser("doctor", help="try what works here, and what a call costs")
     doctor.set_defaults(handler=_doctor)
@@ -75,11 +98,10 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> int:
     command = sys.argv[1] if len(sys.argv) > 1 else ""
     try:
-        if command in (*_PROGRAMS, "run", "doctor") and not has_native_code():
+        if command in (*_PROGRAMS, "run", "check", "doctor") and not has_native_code():
             raise without_native_code(f"outboard {command}")
         if command in _PROGRAMS:
-            program = str(built_file(_PROGRAMS[command]))
-            os.execv(program, [program, *sys.argv[2:]])
+            _become(command, *sys.argv[2:])
         arguments = _parser().parse_args()
         return int(arguments.handler(arguments))
     except (Error, OSError) as error:

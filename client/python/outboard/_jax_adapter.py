@@ -11,7 +11,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from outboard import _arrays, _dlpack
 from outboard._call import Call, frozen
 from outboard._errors import invalid
-from outboard._gradients import RULES, Step, to_save, with_residuals
+from outboard._gradients import Step, rule_of, to_save, with_residuals
 from outboard._row_major import RowMajorCall
 from outboard._view import Spec, checked_dtype
 
@@ -76,11 +76,11 @@ def _backward(static: _Static, residuals: Any, cotangents: Any) -> tuple[Any, ..
     dense = {
         name: jnp.zeros(given.shape, given.dtype) if isinstance(given, SymbolicZero) else given
         for name, given in zip(static.outputs, cotangents, strict=True)
-        if name not in RULES[static.operator].residuals
+        if jnp.issubdtype(given.dtype, jnp.floating)
     }
     shapes = dict(zip(static.inputs, known.shapes, strict=True))
     step = Step(apply, dict(static.attributes), shapes, saved, dense, known.needed)
-    gradients = RULES[static.operator].backward(step)
+    gradients = rule_of(static.operator).backward(step)
     return tuple(gradients.get(name) if name in known.needed else None for name in static.inputs)
 
 

@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator
+from typing import Any
 
 from outboard import _cuda, _protocol, _shared_memory, _transport
 from outboard._addresses import no_server, socket_path
@@ -100,9 +101,12 @@ class Link(Engine):
         self.report_slow_kernel(signature, kept.plan.slow_kernel)
         return prepared
 
-    def operators(self) -> dict[str, int]:
+    def listing(self) -> Any:
         with self.noticing_loss():
-            return {op.name: op.version for op in self.channel.unary("ListOperators").operators}
+            return self.channel.unary("ListOperators")
+
+    def operators(self) -> dict[str, int]:
+        return {operator.name: operator.version for operator in self.listing().operators}
 
     def works_on(self, gpu: int) -> bool:
         return isinstance(self._sharing(gpu), GpuSharing)

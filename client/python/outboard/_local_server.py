@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from outboard._built_files import built_file
+from outboard._built_files import built_file, point_to_nvidia_wheels
 from outboard._channel import open_channel
 from outboard._errors import Error, error_for
 
@@ -54,6 +54,7 @@ def local_server(
     *flags: str, also_listen: Sequence[str] = (), launcher: Sequence[str] = ()
 ) -> Iterator[LocalServer]:
     """`launcher` is a command that wraps the server's, such as a profiler."""
+    point_to_nvidia_wheels()
     with tempfile.TemporaryDirectory(prefix="outboard-") as directory:
         address = f"unix:{directory}/server.sock"
         log = Path(directory, "log")

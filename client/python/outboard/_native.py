@@ -8,7 +8,7 @@ from collections.abc import Callable
 from ctypes import c_bool, c_char_p, c_int, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from outboard._built_files import built_file
+from outboard._built_files import built_file, point_to_nvidia_wheels
 from outboard._errors import error_for
 
 NOT_YET = -1
@@ -42,6 +42,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
 
 @functools.cache
 def library() -> ctypes.CDLL:
+    point_to_nvidia_wheels()
     loaded = ctypes.CDLL(str(built_file("liboutboard_native.so")))
     for name, (result, *arguments) in _FUNCTIONS.items():
         function = getattr(loaded, f"outboard_{name}")

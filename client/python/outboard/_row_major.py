@@ -6,9 +6,11 @@ from typing import Any
 from outboard import _connection, _cuda, _dlpack
 from outboard._call import Call
 from outboard._errors import invalid
-from outboard._gradients import INTEGER_TENSORS
 from outboard._signature import Signature
 from outboard._view import Spec, View
+
+# TensorFlow keeps int32 tensors on the host, so the bits of those that only we read go as floats.
+_DISGUISED = frozenset({"signs"})
 
 
 class RowMajorCall:
@@ -53,13 +55,14 @@ def run_by_dlpack(
     """
     inputs = [_dlpack.view_of_capsule(name, export(t)) for name, t in call.inputs.items()]
     inputs = [
-        _as_type(view, "int32") if name in INTEGER_TENSORS else view
+        _as_type(view, "int32") if name in _DISGUISED else view
         for name, view in zip(call.inputs, inputs, strict=True)
     ]
     gpu = inputs[0].gpu
-    planned = RowMajorCall(call, [view.spec for view in inputs], gpu)
+    together = all(view.gpu == gpu for view in inputs if view.spec.nbytes)
+    planned = RowMajorCall(call, [view.spec for view in inputs], gpu if together else None)
     specs = (*planned.outputs, planned.workspace)
-    tensors = [empty(spec._replace(dtype=carried_as(spec.dtype))) for spec in specs]
+    tensors = [*map(empty, map(carried, call.outputs, specs)), empty(planned.workspace)]
     *outputs, workspace = (
         _as_type(_dlpack.view_of_capsule("out", export(tensor)), spec.dtype)
         for tensor, spec in zip(tensors, specs, strict=True)
@@ -72,9 +75,9 @@ def run_by_dlpack(
     return tensors[:-1]
 
 
-def carried_as(dtype: str) -> str:
-    """TensorFlow keeps int32 tensors on the host, so their bits travel as floats."""
-    return "float32" if dtype == "int32" else dtype
+def carried(name: str, spec: Spec) -> Spec:
+    """An output, as the framework sees it."""
+    return spec._replace(dtype="float32") if name in _DISGUISED else spec
 
 
 def _as_type(view: View, dtype: str) -> View:

@@ -1,9 +1,8 @@
 """Makes calls TensorFlow operations, in eager code and in graphs. Knows no operator by name."""
 
 import functools
-import inspect
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.ops import control_flow_util
@@ -11,18 +10,24 @@ from tensorflow.python.ops import control_flow_util
 from outboard import _arrays
 from outboard._call import Call, frozen
 from outboard._errors import InvalidArgumentError, error_for, invalid
-from outboard._gradients import RULES, Step, to_save, with_residuals
-from outboard._row_major import RowMajorCall, carried_as, run_by_dlpack
+from outboard._gradients import Step, rule_of, to_save, with_residuals
+from outboard._row_major import RowMajorCall, carried, run_by_dlpack
 from outboard._view import Spec, checked_dtype
 
 # A graph's unknown sizes take each of these in turn. What does not change with them is static.
 _TRIAL_SIZES = (96, 224)
 
 
-def hide_from_autograph(methods: type) -> None:
+class Late(NamedTuple):
+    """An attribute that may be known only when the graph runs. It must not affect any shape."""
+
+    value: Any
+
+
+def hide_from_autograph(functions: Iterable[Any]) -> None:
     """They branch on no tensor, and converting them would take seconds."""
-    for _, function in inspect.getmembers(methods, inspect.isfunction):
-        function.autograph_info__ = None  # type: ignore[attr-defined]
+    for function in functions:
+        function.autograph_info__ = None
 
 
 def _empty(spec: Spec) -> Any:
@@ -46,22 +51,22 @@ def _static_outputs(call: Call) -> list[Any]:
     if unknown:
         raise invalid(unknown[0], "has an unknown rank; give it one with tf.ensure_shape")
 
-    # An unknown batch must be that of another input, or be broadcast to it.
-    batches = [t.shape.as_list()[0] for t in call.inputs.values() if t.shape.rank > 2]
-    batch = next((size for size in batches if size not in (None, 1)), None)
-
-    def spec_with(size: int, tensor: Any) -> Spec:
+    def spec_with(size: int, batch: int | None, tensor: Any) -> Spec:
         sizes = tensor.shape.as_list()
         if sizes[:1] == [None]:
             sizes[0] = batch
         return Spec.contiguous(tensor.dtype.name, tuple(size if n is None else n for n in sizes))
 
-    def outputs_with(size: int) -> tuple[Spec, ...]:
-        specs = [spec_with(size, tensor) for tensor in call.inputs.values()]
-        return RowMajorCall(call, specs, None).outputs
+    def trials_with(batch: int | None) -> list[tuple[Spec, ...]]:
+        specs = [[spec_with(n, batch, t) for t in call.inputs.values()] for n in _TRIAL_SIZES]
+        return [RowMajorCall(call, inputs, None).outputs for inputs in specs]
 
     try:
-        trials = list(map(outputs_with, _TRIAL_SIZES))
+        try:
+            trials = trials_with(None)
+        except InvalidArgumentError:  # The batch may have to be that of another input.
+            batches = [t.shape.as_list()[0] for t in call.inputs.values() if t.shape.rank > 2]
+            trials = trials_with(next((n for n in batches if n not in (None, 1)), None))
     except InvalidArgumentError as error:
         if all(tensor.shape.is_fully_defined() for tensor in call.inputs.values()):
             raise
@@ -70,9 +75,9 @@ def _static_outputs(call: Call) -> list[Any]:
     return [
         tf.TensorSpec(
             [a if a == b else None for a, b in zip(first.shape, second.shape, strict=True)],
-            carried_as(first.dtype),
+            carried(name, first).dtype,
         )
-        for first, second in zip(*trials, strict=True)
+        for name, first, second in zip(call.outputs, *trials, strict=True)
     ]
 
 
@@ -80,12 +85,12 @@ def _add_to_graph(call: Call, described: Sequence[Any]) -> list[Any]:
     if control_flow_util.GraphOrParentsInXlaContext(tf.compat.v1.get_default_graph()):
         remedy = "pass jit_compile=False to tf.function, or to Keras's compile"
         raise error_for("FAILED_PRECONDITION", f"XLA cannot compile Outboard's operators; {remedy}")
-    described = described or _static_outputs(call)
     names = list(call.inputs)
     late = {name: value for name, value in call.attributes.items() if tf.is_tensor(value)}
     # The graph keeps this function, so it must not keep the graph's tensors.
     bare = call._replace(inputs={}, attributes={**call.attributes, **dict.fromkeys(late)})
     late_names = list(late)
+    described = described or _static_outputs(bare._replace(inputs=call.inputs))
 
     def run(*tensors: Any) -> list[Any]:
         values = {n: t.numpy() for n, t in zip(late_names, tensors[len(names) :], strict=True)}
@@ -126,7 +131,7 @@ def _differentiable(call: Call, described: Sequence[Any] = ()) -> tuple[Any, ...
             }
             # TensorFlow does not say which gradients it needs.
             step = Step(derivative, call.attributes, shapes, saved, dense, frozenset(specs))
-            gradients = RULES[call.operator].backward(step)
+            gradients = rule_of(call.operator).backward(step)
             return [gradients.get(name) for name in specs]
 
         return results, backward
@@ -140,11 +145,14 @@ def _shape_of(tensor: Any) -> Any:
 
 
 def _constant(name: str, value: Any) -> Any:
-    if not tf.is_tensor(value):
-        return frozen(value)
-    if (known := tf.get_static_value(value)) is None:
+    given = value.value if isinstance(value, Late) else value
+    if not tf.is_tensor(given):
+        return frozen(given)
+    if (known := tf.get_static_value(given := tf.convert_to_tensor(given))) is not None:
+        return frozen(known)
+    if not isinstance(value, Late):
         raise invalid(name, "is a symbolic tensor; pass a Python number")
-    return frozen(known)
+    return given
 
 
 def apply(call: Call, out: Any = None) -> tuple[Any, ...]:

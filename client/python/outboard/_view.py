@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from outboard._errors import invalid
 
-ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int32": 4}
+ITEM_BYTES = {"float16": 2, "bfloat16": 2, "float32": 4, "float64": 8, "int32": 4, "uint8": 1}
 DTYPES = tuple(ITEM_BYTES)  # In the kernel library's order.
 
 
@@ -21,7 +21,10 @@ def aligned(size: int, multiple: int = 256) -> int:
 
 def checked_dtype(name: str, dtype: str) -> str:
     if dtype not in ITEM_BYTES:
-        raise invalid(name, f"is {dtype}; convert it to float16, bfloat16, float32 or float64")
+        usual = "float32 or int32" if "int" in dtype else "float32"
+        raise invalid(
+            name, f"is {dtype}; convert it to a type that the operator takes, such as {usual}"
+        )
     return dtype
 
 

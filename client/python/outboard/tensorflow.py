@@ -1,29 +1,16 @@
 """Outboard's operators for TensorFlow tensors, differentiable twice."""
 
-from outboard import _tensorflow_adapter
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from outboard import _frameworks, _tensorflow_adapter
 from outboard._filters import setup_filter
-from outboard._operators import Operators as _Operators
 
-_operators = _Operators(_tensorflow_adapter.apply)
-bias_act = _operators.bias_act
-upfirdn2d = _operators.upfirdn2d
-filter2d = _operators.filter2d
-upsample2d = _operators.upsample2d
-downsample2d = _operators.downsample2d
-filtered_lrelu = _operators.filtered_lrelu
-resample = _operators.resample
-grid_sample = _operators.grid_sample
+if _TYPE_CHECKING:
+    from outboard._operators import *  # noqa: F403
 
-__all__ = [
-    "bias_act",
-    "downsample2d",
-    "filter2d",
-    "filtered_lrelu",
-    "grid_sample",
-    "resample",
-    "setup_filter",
-    "upfirdn2d",
-    "upsample2d",
-]
+_signatures = _frameworks.operators_for("tensorflow", _tensorflow_adapter.apply)
+globals().update(_frameworks.functions_of(_signatures))
+_tensorflow_adapter.hide_from_autograph(_frameworks.functions_of(_signatures).values())
 
-_tensorflow_adapter.hide_from_autograph(_Operators)
+__all__ = ["setup_filter"]
+__all__ += _frameworks.functions_of(_signatures)

@@ -1,21 +1,17 @@
 """Outboard's operators for PyTorch tensors, differentiable twice."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 import torch as _torch
 
-from outboard import _filters, _pytorch
-from outboard._operators import Operators as _Operators
+from outboard import _filters, _frameworks, _pytorch
 
-_operators = _Operators(_pytorch.apply)
-bias_act = _operators.bias_act
-upfirdn2d = _operators.upfirdn2d
-filter2d = _operators.filter2d
-upsample2d = _operators.upsample2d
-downsample2d = _operators.downsample2d
-filtered_lrelu = _operators.filtered_lrelu
-resample = _operators.resample
-grid_sample = _operators.grid_sample
+if _TYPE_CHECKING:
+    from outboard._operators import *  # noqa: F403
+
+_signatures = _frameworks.operators_for("torch", _pytorch.apply)
+globals().update(_frameworks.functions_of(_signatures))
 
 
 def setup_filter(
@@ -31,14 +27,5 @@ def setup_filter(
     return _torch.as_tensor(taps, device=device)
 
 
-__all__ = [
-    "bias_act",
-    "downsample2d",
-    "filter2d",
-    "filtered_lrelu",
-    "grid_sample",
-    "resample",
-    "setup_filter",
-    "upfirdn2d",
-    "upsample2d",
-]
+__all__ = ["setup_filter"]
+__all__ += _frameworks.functions_of(_signatures)

@@ -4,13 +4,13 @@ import functools
 import statistics
 import time
 from collections.abc import Callable
+from types import ModuleType
 
 import torch
 
 import outboard.torch
-from outboard import _program
+from outboard import _frameworks, _program
 from outboard._errors import error_for
-from outboard._operators import Operators
 
 _TOLERANCE = 1e-3
 _TIMED_CALLS = 5
@@ -28,7 +28,7 @@ def _swirl(height: int, width: int) -> torch.Tensor:
     return torch.view_as_real(points * torch.exp(1j * angles))
 
 
-def _stages(ops: Operators, photo: torch.Tensor) -> dict[str, Stage]:
+def _stages(ops: ModuleType, photo: torch.Tensor) -> dict[str, Stage]:
     blur = outboard.torch.setup_filter([1, 3, 3, 1], photo.device)
     bias = torch.tensor([-0.1, -0.15, -0.25], device=photo.device)
     grid = _swirl(2 * photo.shape[2], 2 * photo.shape[3]).to(photo.device)
@@ -42,7 +42,8 @@ def _stages(ops: Operators, photo: torch.Tensor) -> dict[str, Stage]:
 
 def reference_results(photo: torch.Tensor) -> list[torch.Tensor]:
     """What the server's plain float64 loops make of the same stages."""
-    reference = Operators(functools.partial(_program.apply_in_one_request, use_reference=True))
+    apply = functools.partial(_program.apply_in_one_request, use_reference=True)
+    reference = _frameworks.operators_for("reference", apply)
     results = [photo.cpu()]
     for stage in _stages(reference, results[0]).values():
         results.append(stage(results[-1]))
@@ -61,7 +62,7 @@ def run(photo: torch.Tensor, expected: list[torch.Tensor]) -> dict[str, torch.Te
     print(f"{'Operator':<14}{'Result':>12}{'Round trip':>13}{'Error against the reference':>30}")
     results = {}
     x = photo
-    stages = _stages(outboard.torch._operators, photo)
+    stages = _stages(outboard.torch, photo)
     for (name, stage), truth in zip(stages.items(), expected, strict=True):
         seconds = statistics.median(_seconds(stage, x) for _ in range(_TIMED_CALLS))
         x = results[name] = stage(x)

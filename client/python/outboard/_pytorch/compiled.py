@@ -9,7 +9,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from outboard._call import Call
 from outboard._errors import InvalidArgumentError
-from outboard._gradients import RULES, to_save
+from outboard._gradients import rule_of, to_save
 from outboard._pytorch import eager
 from outboard._pytorch.shared import Record, Tensors, normalized
 from outboard._row_major import RowMajorCall
@@ -125,7 +125,7 @@ def apply(call: Call) -> Tensors:
     call = normalized(call)
     tensors = list(call.inputs.values())
     recorded = torch.is_grad_enabled() and any([tensor.requires_grad for tensor in tensors])  # noqa: C419
-    outputs = call.outputs + (RULES[call.operator].residuals if recorded else ())
+    outputs = call.outputs + (rule_of(call.operator).residuals if recorded else ())
     attributes = [[name, _plain(value)] for name, value in call.attributes.items()]
     description = _encoded(call.operator, attributes, list(call.inputs), outputs)
     return tuple(_operator(tensors, description)[: len(call.outputs)])

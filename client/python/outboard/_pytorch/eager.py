@@ -12,7 +12,7 @@ from outboard import _arrays, _connection, _execute, _native
 from outboard._call import Call
 from outboard._engine import CALLS_KEPT, Prepared
 from outboard._errors import invalid
-from outboard._gradients import RULES, Step
+from outboard._gradients import Step, rule_of
 from outboard._pytorch.shared import Tensors, normalized
 
 _empty_like, _empty_strided, _address_of = (
@@ -27,7 +27,7 @@ class _Shortcut:
     """What is the same for all calls with these attributes, layouts and devices."""
 
     def __init__(self, call: Call, residuals: tuple[str, ...] = ()) -> None:
-        rule = RULES[call.operator]
+        rule = rule_of(call.operator)
         self.call = call._replace(inputs={}, outputs=call.outputs + residuals)
         self.results = len(call.outputs)
         self.shapes = {name: tuple(tensor.shape) for name, tensor in call.inputs.items()}
@@ -115,7 +115,7 @@ class OutboardOperator(torch.autograd.Function):
                 [name for name, needed in zip(shortcut.shapes, needs, strict=True) if needed]
             ),
         )
-        gradients = RULES[call.operator].backward(step)
+        gradients = rule_of(call.operator).backward(step)
         return None, *[
             gradients[name].to(device) if needed and name in gradients else None
             for name, needed, device in zip(shortcut.shapes, needs, shortcut.devices, strict=True)

@@ -79,6 +79,6 @@ _COMPOSITIONS: dict[str, Any] = {
 
 def composed(call: Call) -> Any:
     if call.operator not in _COMPOSITIONS:
-        remedy = "export torch.nn.functional.grid_sample in its place"
+        remedy = f"export PyTorch's own functions in its place; only {', '.join(_COMPOSITIONS)} can"
         raise error_for("UNIMPLEMENTED", f"{call.operator} cannot be exported to ONNX; {remedy}")
     return _COMPOSITIONS[call.operator](**call.inputs, **call.attributes)

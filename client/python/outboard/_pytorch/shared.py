@@ -9,7 +9,7 @@ import torch
 from outboard import _arrays
 from outboard._call import Apply, Call, frozen
 from outboard._errors import invalid
-from outboard._gradients import RULES, Step, to_save
+from outboard._gradients import Step, rule_of, to_save
 
 Tensors = tuple[torch.Tensor, ...]
 
@@ -19,7 +19,7 @@ def _as_tensor(name: str, value: Any, data: Any) -> torch.Tensor:
         return value
     value = _arrays.as_array(name, value, data)
     if isinstance(value, np.ndarray):
-        return torch.tensor(value.copy(), device=data.device if torch.is_tensor(data) else "cpu")
+        return torch.as_tensor(value.copy(), device=data.device if torch.is_tensor(data) else "cpu")
     raise invalid(name, f"is a {type(value).__name__}; pass a torch.Tensor")
 
 
@@ -43,7 +43,7 @@ class Record:
         self, saved: Sequence[torch.Tensor], cotangents: Sequence[Any], needs: Sequence[bool]
     ) -> list[torch.Tensor | None]:
         call = self._call
-        rule = RULES[call.operator]
+        rule = rule_of(call.operator)
         given = dict(zip(call.outputs, cotangents, strict=False))
         needed = frozenset(name for name, need in zip(self._shapes, needs, strict=True) if need)
         tensors = dict(zip(self._names, saved, strict=True))

@@ -31,9 +31,11 @@ class OutboardTransformed(torch.autograd.Function):
         call = inputs[0].on(inputs[1:])
         saved = to_save(call, output).values()
         ctx.record = Record(call, output, lambda inner, _: apply(inner))
-        ctx.layouts = [(t.shape, t.dtype, t.device) for t in output if t.is_floating_point()]
-        ctx.integers = len(output) - len(ctx.layouts)
-        ctx.mark_non_differentiable(*output[len(ctx.layouts) :])
+        ctx.outputs = len(output)
+        ctx.floats = {
+            i: (t.shape, t.dtype, t.device) for i, t in enumerate(output) if t.is_floating_point()
+        }
+        ctx.mark_non_differentiable(*[t for t in output if not t.is_floating_point()])
         ctx.save_for_backward(*saved)
         ctx.save_for_forward(*saved)
 
@@ -47,14 +49,15 @@ class OutboardTransformed(torch.autograd.Function):
         saved = [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
         needs = [tangent is not None for tangent in tangents]
 
-        def paired(*cotangents: torch.Tensor) -> Any:
-            gradients = ctx.record.gradients(saved, cotangents, needs)
+        def paired(cotangents: dict[int, torch.Tensor]) -> Any:
+            in_order = [cotangents.get(i) for i in range(ctx.outputs)]
+            gradients = ctx.record.gradients(saved, in_order, needs)
             pairs = zip(gradients, tangents, strict=True)
             return sum((g * t).sum() for g, t in pairs if g is not None)
 
-        zeros = [torch.zeros(shape, dtype=dtype, device=at) for shape, dtype, at in ctx.layouts]
-        found = torch.func.grad(paired, tuple(range(len(zeros))))(*zeros)
-        return *found, *[None] * ctx.integers
+        zeros = {i: torch.zeros(n, dtype=t, device=at) for i, (n, t, at) in ctx.floats.items()}
+        found = torch.func.grad(paired)(zeros)
+        return tuple(found.get(i) for i in range(ctx.outputs))
 
     @staticmethod
     def vmap(info: Any, axes: Any, bare: _Bare, *tensors: torch.Tensor) -> Any:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from outboard import _cuda
 from outboard._addresses import sibling_path
+from outboard._channel import open_channel
 from outboard._errors import Error
 from outboard._local_server import LocalServer, local_server
 from outboard._run import mps
+from outboard._user_operators import problems_of
 from outboard.compat._hook import add_start_up_hook
 
 
@@ -69,6 +71,9 @@ def started(use_mps: bool, flags: Sequence[str] = ()) -> Iterator[Services]:
             servers, pids = _start_under_private_mps(stack, gpus, flags)
         servers = servers or _start_servers(stack, len(gpus), flags)
         first, *others = servers
+        with contextlib.closing(open_channel(first.address)) as channel:
+            for problem in problems_of(channel.unary("ListOperators")).values():
+                say(problem)
         for server in others:
             link = sibling_path(first.address.removeprefix("unix:"), server.info.gpu_uuid)
             link.symlink_to(server.address.removeprefix("unix:"))

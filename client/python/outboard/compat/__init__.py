@@ -1,8 +1,9 @@
-"""Drop-ins for the operator modules of StyleGAN, its relatives and PhiFlow."""
+"""Drop-ins for StyleGAN, its relatives, PhiFlow and TensorFlow Addons, and MXNet's operators."""
 
 import os as _os
 
 from outboard.compat import _hook
+from outboard.compat._mxnet import AdaptiveAvgPooling2D, BilinearSampler, DeformablePSROIPooling
 
 
 def install() -> None:
@@ -17,4 +18,4 @@ def install() -> None:
     _hook.pass_on_to_children(_os.environ)
 
 
-__all__ = ["install"]
+__all__ = ["AdaptiveAvgPooling2D", "BilinearSampler", "DeformablePSROIPooling", "install"]

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from outboard._errors import error_for
-from outboard.compat import _bridges, _phiml, _replacing
+from outboard.compat import _addons_package, _bridges, _phiml, _replacing
 
 SITE = Path(__file__).parents[1] / "_run" / "site"
 
@@ -66,7 +66,16 @@ def _part_of_a_repository(name: str, spec: ModuleSpec | None) -> ModuleSpec | No
     return spec
 
 
+def _addons(name: str, spec: ModuleSpec | None) -> ModuleSpec | None:
+    if spec and spec.loader:
+        spec.loader = _WrappingLoader(spec.loader, _addons_package.wrapper)
+    elif not _only_asking():  # Whoever asks first would want all of it.
+        return ModuleSpec(name, _addons_package.StandIn(), is_package=True)
+    return spec
+
+
 _SPECIAL = {
+    _addons_package.NAME: _addons,
     "torch_utils": _part_of_a_repository,
     "dnnlib": _part_of_a_repository,
     "mmcv._ext": _bridges.mmcv_extension,
@@ -83,7 +92,7 @@ def install() -> Finder:
             remedy = "call outboard.compat.install() before that import, or use outboard run"
             raise error_for("FAILED_PRECONDITION", f"{name} is already imported; {remedy}")
     sys.meta_path.insert(0, finder := Finder())
-    for name, patch in _phiml.WRAPPERS.items():
+    for name, patch in {**_phiml.WRAPPERS, _addons_package.NAME: _addons_package.wrapper}.items():
         if name in sys.modules:
             patch(sys.modules[name], lambda: None)
     return finder

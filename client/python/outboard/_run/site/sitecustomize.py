@@ -27,6 +27,7 @@ _TRIGGERS = {
     "grid_sample_gradfix",
     "mmcv",
     "phiml",
+    "tensorflow_addons",
     "tf_cuda_resample",
     "_tf_cuda_resample",
     "torch_utils",

@@ -1,0 +1,61 @@
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from outboard._call import Call, present
+from outboard._gradients import bias_act
+from outboard._gradients.rule import Rule, Step, Tensors
+
+_WITHOUT_ACTIVATION = dict.fromkeys(("act", "alpha", "act_gain", "clamp"))
+_FACTORS = ("x", "w", "k")
+
+
+def _activation(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """As bias_act's attributes."""
+    dim = 3 if attributes["data_format"] == "NHWC" else 1
+    shared = {name: attributes[name] for name in ("act", "alpha", "clamp")}
+    return {"dim": dim, "gain": attributes["act_gain"], **shared, "act": shared["act"] or "linear"}
+
+
+def _activation_saves(attributes: Mapping[str, Any]) -> tuple[str, ...]:
+    return bias_act.RULES["bias_act"].saves(_activation(attributes))
+
+
+def _saves(attributes: Mapping[str, Any]) -> tuple[str, ...]:
+    return *_FACTORS, *[name for name in _activation_saves(attributes) if name != "x"]
+
+
+def _backward(operator: str, step: Step) -> Tensors:
+    activation, plain = _activation(step.attributes), {**step.attributes, **_WITHOUT_ACTIVATION}
+    factors = {name: tensor for name, tensor in step.saved.items() if name in _FACTORS}
+    point = {name: tensor for name, tensor in step.saved.items() if name not in _FACTORS}
+    if "x" in _activation_saves(step.attributes):
+        # Only the rarer activations need their argument, so it is made again rather than kept.
+        (point["x"],) = step.apply(Call(operator, plain, factors), None)
+    dy, db = step.cotangents["y"], []
+    if point or activation["gain"] is not None:
+        outputs = ("dx", "db") if "b" in step.needed else ("dx",)
+        dy, *db = step.apply(Call("bias_act_grad", activation, {"dy": dy, **point}, outputs), None)
+    inputs, gradients = {**factors, "dy": dy}, {"x": "dx", "w": "dw"}
+    found = step.call(f"{operator}_grad", inputs, gradients, **_WITHOUT_ACTIVATION)
+    return found | dict(zip("b", db, strict=False))
+
+
+def _second_order(operator: str, step: Step) -> Tensors:
+    """dx is linear in w and dy, and dw in x and dy."""
+    moved = present(x=step.cotangents.get("dx"), w=step.cotangents.get("dw"))
+    crossed = {name: f"d{name}" for name, other in ("xw", "wx") if other in moved}
+    gradients = step.call(f"{operator}_grad", step.saved | moved, crossed)
+    factors = {name: tensor for name, tensor in step.saved.items() if name in _FACTORS}
+    for name, direction in moved.items() if "dy" in step.needed else ():
+        term = step.call(operator, factors | {name: direction}, {"dy": "y"})["dy"]
+        gradients["dy"] = gradients["dy"] + term if "dy" in gradients else term
+    return gradients
+
+
+RULES = {}
+for _operator in ("upsample_conv_2d", "conv_downsample_2d"):
+    RULES[_operator] = Rule(_saves, functools.partial(_backward, _operator))
+    RULES[f"{_operator}_grad"] = Rule(
+        lambda _: (*_FACTORS, "dy"), functools.partial(_second_order, _operator)
+    )

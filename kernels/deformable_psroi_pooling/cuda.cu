@@ -1,0 +1,56 @@
+#include "kernels/core/device.cuh"
+#include "kernels/deformable_psroi_pooling/bins.h"
+
+namespace outboard::psroi {
+namespace {
+
+constexpr int kThreads = 128;
+
+struct AddAtomically {
+  template <class A>
+  OUTBOARD_INLINE void operator()([[maybe_unused]] A* sum, [[maybe_unused]] A term) const {
+#ifdef __CUDA_ARCH__
+    if (term != 0) atomicAdd(sum, term);
+#endif
+  }
+};
+
+template <class T, int kOrder>
+__global__ void __launch_bounds__(kThreads)
+    PoolBins(const __grid_constant__ Bins<T> bins, Divisor<int64_t> side, Divisor<int64_t> channels,
+             int64_t count) {
+  for (int64_t index = GridIndex(); index < count; index += GridSize()) {
+    const auto [row, j] = side.Divide(index);
+    const auto [plane, i] = side.Divide(row);
+    const auto [box, channel] = channels.Divide(plane);
+    bins.template Pool<kOrder>(box, channel, static_cast<int>(i), static_cast<int>(j),
+                               AddAtomically());
+  }
+}
+
+void Clear(void* memory, int64_t bytes, cudaStream_t stream) {
+  if (memory != nullptr)
+    CheckCuda(cudaMemsetAsync(memory, 0, bytes, stream), "clearing a gradient");
+}
+
+template <class T>
+void PoolAll(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
+  const Bins<T> bins(plan, buffers);
+  Clear(bins.x_sums, plan.x_elements() * SizeOf(ComputeType(plan.dtype)), stream);
+  Clear(bins.trans_sums, plan.trans_elements() * SizeOf(ComputeType(plan.dtype)), stream);
+  if (const int64_t count = plan.y_elements(); count > 0) {
+    const std::array kernels = {PoolBins<T, 0>, PoolBins<T, 1>, PoolBins<T, 2>};
+    Launch(kernels[plan.order], {BlocksFor(count, kThreads), kThreads}, stream, bins,
+           Divisor(plan.bins), Divisor(plan.channels), count);
+  }
+  bins.RoundSums(buffers, stream);
+}
+
+}  // namespace
+
+void Family::RunCuda(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
+  if (plan.order == 1) Clear(buffers.outputs[kForRois], plan.rois_bytes, stream);
+  VisitType(plan.dtype, [&]<class T>() { PoolAll<T>(plan, buffers, stream); });
+}
+
+}  // namespace outboard::psroi

@@ -1,0 +1,57 @@
+// StyleGAN2's convolutions that change the resolution by `factor`, with w[c, c, in / groups, out]
+// and a filter k that is normalised:
+//
+//   upsample_conv_2d    a transposed convolution, the filter, and optionally a bias_act
+//   conv_downsample_2d  the filter, a strided convolution, and optionally a bias_act
+//
+// Their _grad operators give dx and dw without the bias_act. Since all are bilinear, those also
+// give every higher derivative.
+#pragma once
+
+#include "kernels/core/composition.h"
+
+namespace outboard {
+namespace resampled_conv {
+
+inline constexpr int kX = 0, kW = 1, kK = 2, kB = 3, kDy = 3;  // Input slots.
+
+struct Forward : Composition::Runner {
+  static constexpr int kVersion = 1;
+  static constexpr auto kInputs = NameList("x", "w", "k", "b");
+  static constexpr auto kOutputs = NameList("y");
+  static constexpr auto kAttributes =
+      NameList("factor", "gain", "padding", "data_format", "allow_tf32", "deterministic", "act",
+               "alpha", "act_gain", "clamp");
+};
+
+struct Backward : Composition::Runner {
+  static constexpr int kVersion = 1;
+  static constexpr auto kInputs = NameList("x", "w", "k", "dy");
+  static constexpr auto kOutputs = NameList("dx", "dw");
+  static constexpr auto kAttributes =
+      NameList("factor", "gain", "padding", "data_format", "allow_tf32", "deterministic");
+};
+
+}  // namespace resampled_conv
+
+struct UpsampleConv2d : resampled_conv::Forward {
+  static constexpr std::string_view kName = "upsample_conv_2d";
+  static Composition MakePlan(Planner& planner);
+};
+
+struct UpsampleConv2dGrad : resampled_conv::Backward {
+  static constexpr std::string_view kName = "upsample_conv_2d_grad";
+  static Composition MakePlan(Planner& planner);
+};
+
+struct ConvDownsample2d : resampled_conv::Forward {
+  static constexpr std::string_view kName = "conv_downsample_2d";
+  static Composition MakePlan(Planner& planner);
+};
+
+struct ConvDownsample2dGrad : resampled_conv::Backward {
+  static constexpr std::string_view kName = "conv_downsample_2d_grad";
+  static Composition MakePlan(Planner& planner);
+};
+
+}  // namespace outboard

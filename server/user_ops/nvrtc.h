@@ -1,0 +1,27 @@
+// NVIDIA's run-time compiler, loaded on demand.
+#pragma once
+
+#include <string>
+
+#include "kernels/core/signature.h"
+
+namespace outboard::server {
+
+struct Program {
+  std::string source;
+  ByName<std::string> headers;  // With CUDA's own, all that it can include.
+  std::string kernel;
+  int architecture;  // As in sm_90.
+};
+
+struct CompiledKernel {
+  std::string symbol, machine_code;
+};
+
+// Names the compiler's release. Throws an Error that says what to install.
+std::string CompilerIdentity();
+
+// Throws an Error with the compiler's messages. Thread-safe.
+CompiledKernel Compile(const Program& program);
+
+}  // namespace outboard::server

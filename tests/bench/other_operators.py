@@ -1,0 +1,144 @@
+"""The convolutions and poolings beside PyTorch, and the small operators beside their floors."""
+
+import functools
+from typing import Any, NamedTuple
+
+import torch
+
+import outboard
+import outboard.torch as ops
+from bench import kernels, timing
+from outboard._local_server import local_server
+from support import convolutions
+
+BATCH = 32
+# StyleGAN2 at 256²: the lower resolution, and the channels at it and at twice it.
+BLOCKS = [
+    (4, 512, 512),
+    (8, 512, 512),
+    (16, 512, 512),
+    (32, 512, 256),
+    (64, 256, 128),
+    (128, 128, 64),
+]
+FLOAT16_FROM = 16
+POOLINGS = [
+    ([32, 2048, 7, 7], 1),
+    ([32, 256, 56, 56], 1),
+    ([32, 512, 14, 14], 7),
+    ([8, 2048, 60, 60], 6),
+    ([8, 3, 1024, 1024], 256),
+    ([8, 3, 256, 256], 112),
+]
+
+
+class Case(NamedTuple):
+    name: str
+    ours: Any
+    inputs: list
+    peer: Any = None  # A function, and its own form of the inputs.
+
+
+def normal(shape, dtype, layout=torch.contiguous_format):
+    return torch.randn(shape, device="cuda").to(dtype, memory_format=layout).requires_grad_()
+
+
+def convolution_cases():
+    blur = ops.setup_filter([1, 3, 3, 1], "cuda")
+    for side, low, high in BLOCKS:
+        dtype = torch.float16 if side >= FLOAT16_FROM else torch.float32
+        for name, peer, shape, w_shape in [
+            ("upsample_conv_2d", convolutions.upsample, (low, side, side), (3, 3, low, high)),
+            *[
+                ("conv_downsample_2d", convolutions.downsample, (high, 2 * side, 2 * side), w)
+                for w in ((3, 3, high, low), (1, 1, high, low))
+            ],
+        ]:
+            for layout in torch.contiguous_format, torch.channels_last:
+                x = normal((BATCH, *shape), dtype, layout)
+                w = (normal(w_shape, dtype) / 64).detach().requires_grad_()
+                # PyTorch gets its weights as it likes them, outside the timing.
+                weight = convolutions.for_pytorch(w.detach(), x, peer is convolutions.upsample)
+                weight = weight.contiguous(memory_format=layout).requires_grad_()
+                ours = functools.partial(getattr(ops, name), k=blur)
+                theirs = functools.partial(peer, f=blur), [x, weight]
+                yield Case(f"{name} {w_shape[0]}×{w_shape[0]}", ours, [x, w], theirs)
+
+
+def pooling_cases():
+    for shape, size in POOLINGS:
+        for dtype in torch.float32, torch.float16:
+            for layout in torch.contiguous_format, torch.channels_last:
+                ours, theirs = (
+                    functools.partial(module.adaptive_avg_pool2d, output_size=size)
+                    for module in (ops, torch.nn.functional)
+                )
+                inputs = [normal(shape, dtype, layout)]
+                yield Case(f"adaptive_avg_pool2d to {size}", ours, inputs, (theirs, inputs))
+
+
+def cases_without_peers():
+    adjust = functools.partial(ops.adjust_hsv_in_yiq, delta_hue=0.4, scale_saturation=1.2)
+    shape = 32, 1024, 1024, 3
+    for dtype in torch.float32, torch.float16:
+        yield Case("adjust_hsv_in_yiq", adjust, [normal(shape, dtype)])
+    yield Case("adjust_hsv_in_yiq", adjust, [torch.randint(256, shape, device="cuda").byte()])
+
+    # R-FCN's head, on 300 boxes an image.
+    corners = torch.rand(600, 2, 2, device="cuda").cumsum(1).flatten(1) * 400
+    rois = torch.cat([torch.arange(600, device="cuda")[:, None] // 300, corners], 1)
+    sizes = {"group_size": 7, "pooled_size": 7, "sample_per_part": 4, "spatial_scale": 1 / 16}
+    pool = functools.partial(ops.deformable_psroi_pooling, **sizes, trans_std=0.1)
+    inputs = normal((2, 81 * 49, 50, 63), torch.float32), normal((600, 2, 7, 7), torch.float32)
+    yield Case("deformable_psroi_pooling", pool, [inputs[0], rois, inputs[1]])
+
+    for shape in (100, 64, 8), (256, 4096, 16):
+        ids = [torch.randint(n, shape, device="cuda").int() for n in (30000, shape[2])]
+        lengths = torch.full(shape[1:2], shape[0], device="cuda").int()
+        yield Case("gather_tree", functools.partial(ops.gather_tree, end_token=0), [*ids, lengths])
+
+
+def passes(function, inputs):
+    """The result, and a function for each direction."""
+    y, leaves = function(*inputs), [tensor for tensor in inputs if tensor.requires_grad]
+    backward = functools.partial(torch.autograd.grad, y, leaves, y.detach(), retain_graph=True)
+    return y, [lambda: function(*inputs), *[backward] * bool(leaves)]
+
+
+def check(case, y):
+    """A time counts only if the result is right: the peer's, or else the CPU back end's."""
+    function, inputs = case.peer or (case.ours, [tensor.cpu() for tensor in case.inputs])
+    truth = function(*inputs).to(y.device).float()
+    limit = 2 * kernels.ERROR_LIMITS.get(str(y.dtype).removeprefix("torch."), 1e-3)
+    assert (y - truth).norm() < limit * truth.norm(), case.name
+
+
+def measure(case, server, copy_rate):
+    """In µs by direction: ours on the server, the floor, and the peer's in this process."""
+    connection = outboard.connect(server.address)
+    y, directions = passes(case.ours, case.inputs)
+    ours = [timing.on_server(direction)[1] for direction in directions]
+    connection.close()
+    floor = [(y.nbytes + sum(tensor.nbytes for tensor in case.inputs)) / copy_rate] * len(ours)
+    outboard.connect("embedded")
+    check(case, y)
+    return ours, floor, case.peer and list(map(timing.in_process, passes(*case.peer)[1]))
+
+
+def time_others(options):
+    copy_rate = timing.copy_rate()
+    columns = "outboard", "floor", "PyTorch", "time ratio"
+    print(f"\n{'µs forward / backward':<72}", *(f"{column:>17}" for column in columns))
+    with (
+        local_server("--device=cuda:0") as server,
+        torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False),
+    ):
+        for cases in convolution_cases, pooling_cases, cases_without_peers:
+            for case in cases():
+                ours, floor, peer = measure(case, server, copy_rate)
+                x = case.inputs[0]
+                layout = "" if x.is_contiguous() else " channels-last"
+                title = f"{case.name} {str(x.dtype).removeprefix('torch.')} {list(x.shape)}{layout}"
+                cells = (" / ".join(f"{t:.1f}" for t in c or ()) for c in (ours, floor, peer))
+                ratio = sum(ours) / sum(peer or floor)
+                print(f"{title:<72}", *(f"{cell:>17}" for cell in cells), f"{ratio:>17.2f}")

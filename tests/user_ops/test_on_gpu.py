@@ -1,0 +1,106 @@
+"""Users' kernels, run."""
+
+import contextlib
+import re
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+
+import outboard
+from outboard._local_server import local_server
+from support import GPU_LAUNCHER, golden, shipping, user_ops
+
+CASES = golden.load_cases(("time_two", "zero_out"))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ops")
+    examples = {file.name: file.read_text() for file in (shipping.ROOT / "examples/ops").iterdir()}
+    user_ops.write(folder, examples | user_ops.SCALED | user_ops.SUMS | user_ops.MISSPELT)
+    flags = "--device=cuda", f"--ops-dir={folder}"
+    with local_server(*flags, also_listen=["127.0.0.1:0"], launcher=GPU_LAUNCHER) as server:
+        yield server
+    assert server.process.returncode == 0
+
+
+@pytest.fixture(params=["gpu", "host", "tcp"])
+def place(server, request):
+    with contextlib.closing(outboard.connect(server.addresses[request.param == "tcp"])):
+        yield "cuda" if request.param == "gpu" else "cpu"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", CASES)
+def test_golden(place, name):
+    def call(params, tensors):
+        return getattr(outboard.ops, params["api"].rpartition(".")[2])(tensors["x"])
+
+    golden.check(name, *CASES[name], golden.evaluate(call, *CASES[name], torch.float32, place))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_gradient_operator(place, dtype):
+    x = torch.randn(7, 50, 3, device=place).to(dtype).transpose(0, 1).requires_grad_()
+    w = torch.randn(3, device=place, requires_grad=True)
+    y, expected = outboard.ops.scaled(x, w, scale=2, negate=True), (-2 * x * w).to(dtype)
+    torch.testing.assert_close(y, expected)
+    for leaves in (x, w), (w,):
+        got, truth = (
+            torch.autograd.grad(r, leaves, y.detach(), retain_graph=True) for r in (y, expected)
+        )
+        torch.testing.assert_close(got, truth)
+
+
+@pytest.mark.gpu
+def test_shapes_programs_and_a_broken_neighbour(place):
+    chain = outboard.program(lambda x: outboard.ops.sums(outboard.ops.time_two(x), width=4))
+    assert chain(torch.arange(10.0, device=place)).tolist() == [12, 44, 34]
+    assert outboard.ops.sums(outboard.resident(np.ones(3, "f"))).numpy().tolist() == [2, 1]
+    with pytest.raises(outboard.Error, match=r"bad\.cu\(3\): error"):
+        outboard.ops.bad  # noqa: B018
+
+
+@pytest.fixture
+def tutorial(tmp_path):
+    """Writes the manual's files into an empty folder, and gives its commands."""
+    manual = (shipping.ROOT / "docs/your-own-kernel.md").read_text().split("\n## ")[0]
+    files = dict(re.findall(r"`([\w/.]+)`:\n\n```\w+\n(.*?)```", manual, re.DOTALL))
+    (tmp_path / "ops").mkdir()
+    user_ops.write(tmp_path, files)
+    commands = re.findall(r"^outboard ([^#\n]*)", manual, re.MULTILINE)
+    assert sum(text.count("\n") for text in files.values()) + len(commands) < 30
+    return [[sys.executable if w == "python" else w for w in line.split()] for line in commands]
+
+
+def test_tutorial_is_the_example_and_compiles(tutorial, tmp_path):
+    for name in "time_two.cu", "time_two.toml":
+        example = shipping.ROOT / "examples/ops" / name
+        assert (tmp_path / "ops" / name).read_text() == example.read_text()
+    said = shipping.output_of(sys.executable, "-m", "outboard", *tutorial[0], cwd=tmp_path)
+    assert said == "time_two: compiles for float32, int32\n"
+
+
+@pytest.mark.gpu
+def test_tutorial_runs(tutorial, tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    command = tutorial[1][0], "--no-mps", *tutorial[1][1:]
+    said = shipping.output_of(sys.executable, "-m", "outboard", *command, cwd=tmp_path)
+    assert said.splitlines() == ["[2.0, 2.0, 2.0]"] * 2
+
+
+@pytest.mark.gpu
+def test_first_call_comes_within_3_seconds(folder):
+    start = time.monotonic()
+    with (
+        local_server("--device=cuda", f"--ops-dir={folder}") as server,
+        contextlib.closing(outboard.connect(server.address)),
+    ):
+        assert outboard.ops.time_two(np.int32([21])) == 42
+        seconds = time.monotonic() - start
+    print(f"The first call came after {seconds:.2f} s.")
+    assert seconds < 3
