@@ -122,7 +122,7 @@ struct Bins {
     const double image = roi[0];
     const int64_t part = PartOf(box, channel, i, j);
     const int64_t part_y = part + plan.parts * plan.parts;
-    if (!(image >= 0 && image < static_cast<double>(plan.images) && image == floor(image))) {
+    if (image < 0 || image >= static_cast<double>(plan.images) || image != floor(image)) {
       if (values != nullptr) values[index] = static_cast<T>(A{NAN});
       if (counts != nullptr) counts[index] = 0;
       if (trans_sums != nullptr) {

@@ -41,6 +41,7 @@ void Check(int status, std::string_view action) {
               Text("cuDNN failed ", action, ": ", Library().describe(status)));
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): with a handle, the library is loaded.
 Descriptor::State::~State() {
   if (handle != nullptr) Library().destroy_descriptor(handle);
 }

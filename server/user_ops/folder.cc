@@ -109,8 +109,8 @@ void Folder::Compile(int architecture, ThreadPool& pool) {
   }
 }
 
-void Folder::Reject(std::string name, std::string problem) {
-  broken.try_emplace(name, std::move(problem));
+void Folder::Reject(std::string name, const std::string& problem) {
+  broken.try_emplace(name, problem);
   for (Names rejected = {std::move(name)}; !rejected.empty();) {
     const std::string last = std::move(rejected.back());
     rejected.pop_back();

@@ -21,7 +21,7 @@ struct Folder {
   // As in sm_90.
   void Compile(int architecture, ThreadPool& pool);
   // Moves an operator among the broken ones, and with it those whose gradient it is.
-  void Reject(std::string name, std::string problem);
+  void Reject(std::string name, const std::string& problem);
 
   std::string path;
   ByName<Entry> operators;

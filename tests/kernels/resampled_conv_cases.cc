@@ -6,14 +6,14 @@ namespace {
 
 Case ConvCase(const std::string& op, int order, DType dtype, Size size, Random& random) {
   const bool large = size == Size::kLarge;
-  const int64_t groups = random.Pick<int64_t>({1, 1, 2, 3});
+  const auto groups = random.Pick<int64_t>({1, 1, 2, 3});
   const auto channels = [&] {
     return large && groups == 1 ? random.Pick<int64_t>({3, 8, 16, 37}) : random.Int(1, 5);
   };
   const int64_t taps = random.Int(1, 4);
-  const int64_t factor = random.Pick<int64_t>({2, 2, 1, 3});
+  const auto factor = random.Pick<int64_t>({2, 2, 1, 3});
   const Dims w = {taps, taps, channels(), groups * channels()};
-  const int64_t padding = random.Pick<int64_t>({0, 0, 1, -1});
+  const auto padding = random.Pick<int64_t>({0, 0, 1, -1});
   const auto side = [&] { return (padding < 0 ? 3 : 1) * factor + random.Int(0, large ? 6 : 3); };
   Dims x = {random.OneIn(20) ? 0 : random.Int(1, 2), groups * w[2], side(), side()};
   const bool nhwc = random.OneIn(3);
