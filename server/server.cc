@@ -12,7 +12,7 @@
 namespace outboard::server {
 namespace {
 
-constexpr int kTendingsPerTrim = 10;
+constexpr int kTendingsPerTrim = 10, kTendingsPerBusyTrim = 50;
 // Pings find clients whose machine has gone. The silence is long, because one in a debugger is
 // silent too.
 constexpr int kKeepaliveMilliseconds = 10'000, kSilenceMilliseconds = 600'000;
@@ -140,10 +140,11 @@ void Server::Tend() {
   const int64_t runs =
       core_.host->runs() +
       (core_.gpu ? core_.gpu->runs() + static_cast<int64_t>(core_.metrics.Totals().first) : 0);
-  if (runs == std::exchange(runs_seen_, runs) && runs != std::exchange(runs_trimmed_, runs)) {
-    core_.device.Trim();
-    malloc_trim(0);
-  }
+  const bool became_idle =
+      runs == std::exchange(runs_seen_, runs) && runs != std::exchange(runs_trimmed_, runs);
+  if (became_idle) core_.device.Trim();
+  // Under steady load each of malloc's arenas would keep its own peak, and memory would creep up.
+  if (became_idle || tendings_ % kTendingsPerBusyTrim == 0) malloc_trim(0);
 }
 
 void Server::Drain(absl::Time deadline) {

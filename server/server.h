@@ -23,7 +23,7 @@ class Server {
   // Throws an Error that says what to change.
   explicit Server(Options options);
 
-  // Gives memory back when calls have paused. Throws if the device has failed for good.
+  // Gives unused memory back. Throws if the device has failed for good.
   void Tend();
 
   // Refuses new calls, and cancels those that are still in progress at the deadline.
