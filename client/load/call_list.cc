@@ -161,9 +161,10 @@ std::vector<ListedCall> ReadCalls(const Options& options,
     const std::string origin = Text(Printable(options.calls_file), ", line ", number, ": ");
     Struct row;
     if (!google::protobuf::util::JsonStringToMessage(text, &row).ok()) {
-      throw Error(
-          Code::kInvalidArgument,
-          origin + "is not a JSON object; save one call a line, in UTF-8 rather than UTF-16");
+      throw Error(Code::kInvalidArgument,
+                  origin +
+                      "is not a JSON object; write one call a line, start comments with #, "
+                      "and save as UTF-8 rather than UTF-16");
     }
     try {
       calls.emplace_back(CallOf(row, operators)).origin = origin;
