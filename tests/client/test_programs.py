@@ -115,7 +115,6 @@ def test_quota_and_release(device, address):
             outboard.resident(np.ones(1))
         for _ in range(5):
             held.pop()
-            gc.collect()
             held.append(outboard.resident(np.ones(500)))
         held.pop()
         assert eventually(lambda: server.metric("outboard_resident_bytes") == 4000)
@@ -123,3 +122,17 @@ def test_quota_and_release(device, address):
         assert eventually(lambda: server.metric("outboard_resident_bytes") == 0)
         with pytest.raises(outboard.InvalidArgumentError, match="another connection"):
             held[0].numpy()
+
+
+def test_dropped_arrays_do_not_wait_for_the_garbage_collector(device):
+    flags = f"--device={device}", "--max-resident-bytes=8000"
+    with local_server(*flags) as server:
+        outboard.connect(server.address)
+        gc.disable()
+        try:
+            x = outboard.resident(np.ones(500))
+            for step in [outboard.bias_act, outboard.program(outboard.bias_act)] * 3:
+                x = step(x, gain=2)
+            assert x.numpy()[0] == 64
+        finally:
+            gc.enable()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -26,7 +27,9 @@ class _Pending(Described):
 
     def __init__(self, spec: Spec, recording: _Recording, index: int, like: Any) -> None:
         super().__init__(spec)
-        self.recording, self.index, self.like = recording, index, like
+        # A cycle would keep the operands' memory, on the server too, until the next collection.
+        self.recording = weakref.ref(recording)
+        self.index, self.like = index, like
 
     def __array__(self, *arguments: Any, **options: Any) -> Any:
         problem = "has no values until the program has run"
@@ -82,7 +85,7 @@ class _Recording:
         return wanted
 
     def _operand(self, name: str, value: Any) -> _Pending | ResidentArray | View:
-        if isinstance(value, _Pending) and value.recording is not self:
+        if isinstance(value, _Pending) and value.recording() is not self:
             raise invalid(name, "is from another program; return it from that one")
         if isinstance(value, ResidentArray):
             value._region_on(self._link, name)
