@@ -12,7 +12,7 @@
 namespace outboard::server {
 namespace {
 
-constexpr int kTendingsPerTrim = 10, kTendingsPerBusyTrim = 50;
+constexpr int kTendingsPerTrim = 10, kTendingsPerHeapTrim = 50;
 // Pings find clients whose machine has gone. The silence is long, because one in a debugger is
 // silent too.
 constexpr int kKeepaliveMilliseconds = 10'000, kSilenceMilliseconds = 600'000;
@@ -143,8 +143,8 @@ void Server::Tend() {
   const bool became_idle =
       runs == std::exchange(runs_seen_, runs) && runs != std::exchange(runs_trimmed_, runs);
   if (became_idle) core_.device.Trim();
-  // Under steady load each of malloc's arenas would keep its own peak, and memory would creep up.
-  if (became_idle || tendings_ % kTendingsPerBusyTrim == 0) malloc_trim(0);
+  // Memory is also freed under steady load, and when an idle client leaves.
+  if (became_idle || tendings_ % kTendingsPerHeapTrim == 0) malloc_trim(0);
 }
 
 void Server::Drain(absl::Time deadline) {
