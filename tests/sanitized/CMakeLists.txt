@@ -25,6 +25,8 @@ function(add_sanitized name flags)
   add_library(${name} STATIC ${sources})
   target_compile_options(${name} PUBLIC ${flags})
   target_link_options(${name} PUBLIC ${flags})
+  target_precompile_headers(${name} PRIVATE <algorithm> <filesystem> <random> <gmock/gmock.h> <grpcpp/grpcpp.h>
+                            <outboard/v1/service.grpc.pb.h>)
   target_link_libraries(
     ${name} PUBLIC ${MAIN_BUILD}/server/liboutboard_serving.a ${MAIN_BUILD}/kernels/liboutboard_kernels.a
                    ${MAIN_BUILD}/proto/liboutboard_proto.a ${MAIN_BUILD}/kernels/liboutboard_types.a
@@ -35,7 +37,9 @@ endfunction()
 add_sanitized(address "-fsanitize=address,undefined,fuzzer-no-link;-fno-sanitize-recover=all;-fno-sanitize=vptr"
               kernels/*.cc kernels/*/*.cc proto/*.cc server/*.cc server/*/*.cc client/cpp/*.cc
               client/native/ring_writer.cc tests/kernels/*cases.cc)
-add_sanitized(thread -fsanitize=thread kernels/core/thread_pool.cc server/core.cc server/execution/admission.cc
+# TSan must also see the guard of the operators' list, which is made at its first use.
+add_sanitized(thread -fsanitize=thread kernels/operators.cc
+              kernels/core/thread_pool.cc server/core.cc server/execution/admission.cc
               server/execution/cpu_device.cc server/lane/*.cc server/memory/attachment*.cc server/memory/region.cc
               server/metrics/*.cc server/rpc/attachment*.cc server/rpc/job.cc server/rpc/requests.cc
               server/rpc/unix_listener.cc proto/local.cc client/cpp/attachment.cc client/native/ring_writer.cc)
@@ -45,6 +49,7 @@ function(add_suite name library)
   file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE ${library} GTest::gmock_main)
+  target_precompile_headers(${name} REUSE_FROM ${library})
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   # The driver and the sanitizers want the same addresses.
   set_tests_properties(
