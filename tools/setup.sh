@@ -103,6 +103,7 @@ build() {
     --config-settings build-dir=build \
     --config-settings cmake.define.OUTBOARD_STRICT="${CI:-OFF}" \
     --config-settings cmake.define.OUTBOARD_TESTS="$1" \
+    --config-settings cmake.define.CMAKE_CUDA_FLAGS="${CUDAFLAGS:-}" \
     --config-settings cmake.define.CMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-$(local_architectures)}"
 }
 
