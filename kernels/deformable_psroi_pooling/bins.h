@@ -40,43 +40,47 @@ struct Samples {
   }
 
   OUTBOARD_INLINE double At(int sample) const { return start + Times(sample, step); }
+  OUTBOARD_INLINE double Clipped(int sample) const { return fmin(fmax(At(sample), 0.0), last); }
   OUTBOARD_INLINE bool Inside(int sample) const {
     return At(sample) >= -0.5 && At(sample) <= last + 0.5;
   }
 };
 
+// Steps through the pixels that an axis's samples lie between. Interpolation is separable, so a bin
+// touches each of its pixels once, however many samples share it.
 template <class A>
-struct Taps {
-  int low, high;
-  A fraction;
+class Taps {
+ public:
+  int pixel = 0;
+  A weight = 0;  // Summed over the samples.
+  A slope = 0;   // The weight's derivative as they move.
 
-  OUTBOARD_INLINE Taps(const Samples& samples, int sample) {
-    const double position = fmin(fmax(samples.At(sample), 0.0), samples.last);
-    low = static_cast<int>(position);
-    high = position > low ? low + 1 : low;
-    fraction = static_cast<A>(position - low);
+  OUTBOARD_INLINE explicit Taps(const Samples& samples)
+      : samples_(samples), sample_(samples.begin), position_(samples.Clipped(sample_)) {}
+
+  // False after the last pixel.
+  OUTBOARD_INLINE bool Next() {
+    if (next_slope_ == 0 && sample_ == samples_.end) return false;
+    pixel = next_slope_ == 0 ? static_cast<int>(position_) : pixel + 1;
+    weight = next_weight_;
+    slope = next_slope_;
+    next_weight_ = next_slope_ = 0;
+    const double low = pixel;
+    for (; sample_ < samples_.end && position_ < low + 1; position_ = samples_.Clipped(++sample_)) {
+      const auto fraction = static_cast<A>(position_ - low);
+      weight += 1 - fraction;
+      next_weight_ += fraction;
+      next_slope_ += position_ > low ? 1 : 0;
+    }
+    slope -= next_slope_;
+    return true;
   }
-};
 
-// An image between four pixels: its value and its derivatives.
-template <class A>
-struct Patch {
-  A value = 0, by_x = 0, by_y = 0, by_both = 0;
-
-  template <class T>
-  OUTBOARD_INLINE Patch(const T* plane, int width, const Taps<A>& y, const Taps<A>& x) {
-    if (plane == nullptr) return;
-    const A top = Widen(plane[y.low * width + x.low]);
-    const A top_right = Widen(plane[y.low * width + x.high]);
-    const A bottom = Widen(plane[y.high * width + x.low]);
-    const A bottom_right = Widen(plane[y.high * width + x.high]);
-    const A upper = (1 - x.fraction) * top + x.fraction * top_right;
-    const A lower = (1 - x.fraction) * bottom + x.fraction * bottom_right;
-    value = (1 - y.fraction) * upper + y.fraction * lower;
-    by_y = lower - upper;
-    by_both = (bottom_right - bottom) - (top_right - top);
-    by_x = top_right - top + y.fraction * by_both;
-  }
+ private:
+  const Samples& samples_;
+  int sample_;
+  double position_;
+  A next_weight_ = 0, next_slope_ = 0;
 };
 
 template <class T>
@@ -141,39 +145,29 @@ struct Bins {
     const A move_y =
         kOrder == 2 && vtrans != nullptr ? static_cast<A>(down.lever) * vtrans[part_y] : 0;
     const int64_t plane = PlaneOf(static_cast<int64_t>(image), channel, i, j);
-    const auto width = static_cast<int>(plan.width);
     const bool reads = values != nullptr || trans_sums != nullptr;
     A value = 0;
     A by_x = 0;
     A by_y = 0;
-    for (int a = down.begin; a < down.end; ++a) {
-      const Taps<A> rows(down, a);
-      for (int b = across.begin; b < across.end; ++b) {
-        const Taps<A> columns(across, b);
-        const Patch<A> own(reads ? x + plane : nullptr, width, rows, columns);
-        if constexpr (kOrder < 2) {
-          value += own.value;
-          by_x += own.by_x;
-          by_y += own.by_y;
-        } else {
-          const Patch<A> moved(reads && vx != nullptr ? vx + plane : nullptr, width, rows, columns);
-          value += moved.value + move_x * own.by_x + move_y * own.by_y;
-          by_x += moved.by_x + move_y * own.by_both;
-          by_y += moved.by_y + move_x * own.by_both;
+    for (Taps<A> row(down); row.Next();) {
+      for (Taps<A> column(across); column.Next();) {
+        const int64_t at = plane + row.pixel * plan.width + column.pixel;
+        const A of_value = row.weight * column.weight;
+        const A of_x = row.weight * column.slope;
+        const A of_y = row.slope * column.weight;
+        const A of_move = move_x * of_x + move_y * of_y;
+        const A own = reads ? Widen(x[at]) : 0;
+        const A sampled = kOrder < 2 ? own : (reads && vx != nullptr ? Widen(vx[at]) : 0);
+        value += of_value * sampled;
+        by_x += of_x * sampled;
+        by_y += of_y * sampled;
+        if constexpr (kOrder == 2) {
+          value += of_move * own;
+          by_x += move_y * row.slope * column.slope * own;
+          by_y += move_x * row.slope * column.slope * own;
         }
-        const bool scatters = kOrder > 0 && x_sums != nullptr;
-        OUTBOARD_UNROLL
-        for (int tap = 0; tap < 4; ++tap) {
-          if (!scatters) break;
-          const bool right = tap % 2 == 1;
-          const bool lower = tap >= 2;
-          const A of_x = right ? columns.fraction : 1 - columns.fraction;
-          const A of_y = lower ? rows.fraction : 1 - rows.fraction;
-          const A moved = (right ? move_x : -move_x) * of_y + (lower ? move_y : -move_y) * of_x;
-          add(x_sums + plane + (lower ? rows.high : rows.low) * plan.width +
-                  (right ? columns.high : columns.low),
-              weight * (kOrder == 1 ? of_x * of_y : moved));
-        }
+        if (kOrder > 0 && x_sums != nullptr)
+          add(x_sums + at, weight * (kOrder == 1 ? of_value : of_move));
       }
     }
     if (values != nullptr) values[index] = static_cast<T>(value * share);

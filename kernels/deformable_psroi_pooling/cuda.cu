@@ -15,14 +15,15 @@ struct AddAtomically {
   }
 };
 
+// Boxes go before channels, so that the planes in use stay in the cache.
 template <class T, int kOrder>
 __global__ void __launch_bounds__(kThreads)
-    PoolBins(const __grid_constant__ Bins<T> bins, Divisor<int64_t> side, Divisor<int64_t> channels,
+    PoolBins(const __grid_constant__ Bins<T> bins, Divisor<int64_t> side, Divisor<int64_t> boxes,
              int64_t count) {
   for (int64_t index = GridIndex(); index < count; index += GridSize()) {
     const auto [row, j] = side.Divide(index);
     const auto [plane, i] = side.Divide(row);
-    const auto [box, channel] = channels.Divide(plane);
+    const auto [channel, box] = boxes.Divide(plane);
     bins.template Pool<kOrder>(box, channel, static_cast<int>(i), static_cast<int>(j),
                                AddAtomically());
   }
@@ -41,7 +42,7 @@ void PoolAll(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
   if (const int64_t count = plan.y_elements(); count > 0) {
     const std::array kernels = {PoolBins<T, 0>, PoolBins<T, 1>, PoolBins<T, 2>};
     Launch(kernels[plan.order], {BlocksFor(count, kThreads), kThreads}, stream, bins,
-           Divisor(plan.bins), Divisor(plan.channels), count);
+           Divisor(plan.bins), Divisor(plan.boxes), count);
   }
   bins.RoundSums(buffers, stream);
 }

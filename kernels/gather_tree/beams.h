@@ -27,7 +27,9 @@ class Beams {
     int64_t beam = index - first;
     int64_t end = length;
     int64_t step = length - 1;
+    for (int ahead = 1; ahead < kStepsAhead; ++ahead) Prefetch(step - ahead, index);
     for (; step >= 0 && beam >= 0 && beam < plan_.beams; --step) {
+      Prefetch(step - kStepsAhead, index);
       const int64_t at = step * count() + first + beam;
       // Both loads come before the store, so that they wait for memory together.
       const int32_t token = step_ids_[at];
@@ -41,6 +43,20 @@ class Beams {
   }
 
  private:
+  static constexpr int kStepsAhead = 12;
+
+  // A step's beam is known only after the step before, but an item's beams share cache lines.
+  OUTBOARD_INLINE void Prefetch(int64_t step, int64_t index) const {
+    if (step < 0) return;
+    for (const int32_t* ids : {step_ids_, parent_ids_}) {
+#ifdef __CUDA_ARCH__
+      asm volatile("prefetch.L1 [%0];" ::"l"(ids + step * count() + index));
+#else
+      __builtin_prefetch(ids + step * count() + index);
+#endif
+    }
+  }
+
   Plan plan_;
   const int32_t *step_ids_, *parent_ids_, *lengths_;
   int32_t* y_;

@@ -6,8 +6,9 @@ namespace outboard::testing {
 
 Case AdaptivePoolCase(int order, DType dtype, Size size, Random& random) {
   const int64_t longest = size == Size::kLarge ? 100 : 9;
-  Dims shape = {random.OneIn(20) ? 0 : random.Int(1, 2), random.Pick<int64_t>({1, 3, 8}),
-                random.Int(1, longest), random.Int(1, longest)};
+  Dims shape = {
+      random.OneIn(20) ? 0 : random.Pick<int64_t>({1, 2, 2, size == Size::kLarge ? 11 : 3}),
+      random.Pick<int64_t>({1, 3, 8}), random.Int(1, longest), random.Int(1, longest)};
   Dims pooled = {random.Int(1, random.Pick<int64_t>({3, longest})), random.Int(1, 12)};
   if (random.OneIn(4)) {
     pooled = {1, 1};
