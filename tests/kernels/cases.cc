@@ -29,7 +29,7 @@ void Case::AddInput(const std::string& name, DType dtype, const Dims& shape, Ran
 
 Case CopyCase(int /*order*/, DType dtype, Size size, Random& random) {
   Case test_case;
-  const int64_t longest = size == Size::kLarge ? 60 : 5;
+  const int64_t longest = size == Size::kLarge ? 80 : 5;
   test_case.AddInput("x", dtype, {random.Int(0, longest), random.Int(1, longest), 9}, random);
   return test_case;
 }
