@@ -14,6 +14,14 @@ using Plan = Convolution::Plan;
 
 constexpr int kImageSlot = 0, kWeightsSlot = 1, kResultSlot = 2;
 
+// A plain 1×1 convolution is also a transposed one, and one of the two takes w as it lies.
+bool IsTransposed(const Planner& planner, const TensorSpec& w) {
+  const bool is_both = w.shape[0] == 1 && planner.Int("stride", 1) == 1 &&
+                       w.shape[2] == planner.Input(kImageSlot).shape[1];
+  return is_both && planner.backend() == Backend::kCuda ? w.strides[3] == 1
+                                                        : planner.Bool("transposed", false);
+}
+
 // A transposed convolution swaps the channels' roles and reverses the taps.
 void LocateKernel(const TensorSpec& w, bool transposed, Plan& plan) {
   const int64_t groups = plan.correlation.groups;
@@ -54,7 +62,7 @@ Plan Convolution::MakePlan(Planner& planner) {
   const TensorSpec& x = planner.Input(kImageSlot);
   const TensorSpec w = planner.Input(kWeightsSlot).Densified();
   const Backend backend = planner.backend();
-  const bool transposed = planner.Bool("transposed", false);
+  const bool transposed = IsTransposed(planner, w);
   Plan plan;
   Correlation& correlation = plan.correlation = {
       .dtype = x.dtype,

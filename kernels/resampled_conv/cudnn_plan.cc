@@ -1,11 +1,11 @@
 #include "kernels/resampled_conv/cudnn_plan.h"
 
 #include <algorithm>
-#include <atomic>
 #include <deque>
 #include <map>
 
 #include "kernels/core/cuda_check.h"
+#include "kernels/core/private_scratch.h"
 
 namespace outboard::resampled_conv {
 namespace {
@@ -13,12 +13,11 @@ namespace {
 using namespace cudnn;
 
 constexpr int64_t kAlignment = 16, kMostEngines = 64;
-constexpr size_t kPlansKept = 512;
+constexpr size_t kPlansKept = 512, kEntrants = 10;
+constexpr double kProductsWorthARace = 1 << 26;
 // Beyond twice the tensors, which an engine may need to transpose them.
 constexpr int64_t kSpareScratchBytes = 256 << 20;
 constexpr std::array<int64_t, 3> kTensorIds = {1, 2, 3};  // By Factor.
-
-std::atomic<bool> private_scratch = false;
 
 // One thread at a time may use a handle. Planning is slow, so it does not hold up launches.
 enum Purpose : uint8_t { kPlanning, kLaunching };
@@ -138,9 +137,15 @@ int64_t ScratchLimit(const Correlation& correlation) {
   return bytes;
 }
 
-}  // namespace
+// Engines round differently, so a race's result varies from process to process.
+size_t EntrantsFor(const Correlation& correlation) {
+  const double products = static_cast<double>(correlation.Layout(kNarrow).elements()) *
+                          static_cast<double>(correlation.Layout(kKernel).elements()) /
+                          static_cast<double>(correlation.shapes[kKernel][0]);
+  return correlation.deterministic || products < kProductsWorthARace ? 1 : kEntrants;
+}
 
-void KeepCudnnScratchPrivate() { private_scratch = true; }
+}  // namespace
 
 std::shared_ptr<const CudnnPlan> CudnnPlan::For(const Correlation& correlation) {
   Library();
@@ -162,14 +167,20 @@ std::shared_ptr<const CudnnPlan> CudnnPlan::For(const Correlation& correlation) 
 CudnnPlan::CudnnPlan(Correlation correlation, int gpu)
     : correlation_(std::move(correlation)),
       gpu_(gpu),
-      aligned_(Choose(kAlignment, ScratchLimit(correlation_))) {
+      aligned_(Shortlist(EntrantsFor(correlation_), kAlignment, ScratchLimit(correlation_))),
+      race_(aligned_.size()) {
   // Making it allocates, which a launch must not.
   const BorrowedHandle made(gpu, kLaunching);
 }
 
-int64_t CudnnPlan::workspace_bytes() const { return private_scratch ? 0 : aligned_.scratch_bytes; }
+int64_t CudnnPlan::workspace_bytes() const {
+  if (!WorkspacesAreTrusted()) return 0;
+  return std::ranges::max(aligned_, {}, &Engine::scratch_bytes).scratch_bytes;
+}
 
-CudnnPlan::Engine CudnnPlan::Choose(int64_t alignment, int64_t most_scratch_bytes) const {
+std::vector<CudnnPlan::Engine> CudnnPlan::Shortlist(size_t most, int64_t alignment,
+                                                    int64_t most_scratch_bytes) const {
+  std::vector<Engine> engines;
   const BorrowedHandle handle(gpu_, kPlanning);
   Descriptor graph(BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.Link(ATTR_OPERATIONGRAPH_OPS, OperationOf(correlation_, alignment))
@@ -188,8 +199,10 @@ CudnnPlan::Engine CudnnPlan::Choose(int64_t alignment, int64_t most_scratch_byte
           .Set(ATTR_EXECUTION_PLAN_HANDLE, TYPE_HANDLE, handle.get());
       if (!engine.plan.TryToFinalize()) continue;
       engine.plan.Get(ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, TYPE_INT64, 1, &engine.scratch_bytes);
-      if (engine.scratch_bytes <= most_scratch_bytes) return engine;
+      if (engine.scratch_bytes <= most_scratch_bytes) engines.push_back(engine);
+      if (engines.size() == most) break;
     }
+    if (!engines.empty()) return engines;
   }
   throw OutOfRange("x", "cuDNN has no engine for ", correlation_.dtype, " ",
                    ToString(correlation_.shapes[kWide]),
@@ -197,31 +210,31 @@ CudnnPlan::Engine CudnnPlan::Choose(int64_t alignment, int64_t most_scratch_byte
 }
 
 void CudnnPlan::Run(const Factors& factors, std::byte* workspace, cudaStream_t stream) const {
-  const Engine* engine = &aligned_;
-  if (std::ranges::any_of(factors, [](std::byte* data) {
-        return reinterpret_cast<uintptr_t>(data) % kAlignment != 0;
+  if (std::ranges::all_of(factors, [](std::byte* data) {
+        return reinterpret_cast<uintptr_t>(data) % kAlignment == 0;
       })) {
-    const std::scoped_lock lock(unaligned_mutex_);
-    if (!unaligned_)
-      unaligned_ = Choose(SizeOf(correlation_.dtype),
-                          private_scratch ? ScratchLimit(correlation_) : aligned_.scratch_bytes);
-    engine = &*unaligned_;
+    return race_.Run([&](size_t entrant) { Launch(aligned_[entrant], factors, workspace, stream); },
+                     stream);
   }
-  void* scratch = private_scratch ? nullptr : workspace;
-  std::shared_ptr<void> owner;
-  if (private_scratch && engine->scratch_bytes > 0) {
-    CheckCuda(cudaMallocAsync(&scratch, engine->scratch_bytes, stream),
-              "allocating cuDNN's scratch memory");
-    owner.reset(scratch, [stream](void* memory) { cudaFreeAsync(memory, stream); });
+  const std::scoped_lock lock(unaligned_mutex_);
+  if (unaligned_.empty()) {
+    unaligned_ = Shortlist(1, SizeOf(correlation_.dtype),
+                           WorkspacesAreTrusted() ? workspace_bytes() : ScratchLimit(correlation_));
   }
+  Launch(unaligned_.front(), factors, workspace, stream);
+}
+
+void CudnnPlan::Launch(const Engine& engine, const Factors& factors, std::byte* workspace,
+                       cudaStream_t stream) const {
+  const auto scratch = PrivateScratch(engine.scratch_bytes, workspace, stream);
   Descriptor pointers(BACKEND_VARIANT_PACK_DESCRIPTOR);
   pointers.SetAll(ATTR_VARIANT_PACK_DATA_POINTERS, TYPE_VOID_PTR, factors)
       .SetAll(ATTR_VARIANT_PACK_UNIQUE_IDS, TYPE_INT64, kTensorIds)
-      .Set(ATTR_VARIANT_PACK_WORKSPACE, TYPE_VOID_PTR, scratch)
+      .Set(ATTR_VARIANT_PACK_WORKSPACE, TYPE_VOID_PTR, scratch.get())
       .Finalize();
   const BorrowedHandle handle(gpu_, kLaunching);
   Check(Library().set_stream(handle.get(), stream), "choosing a stream");
-  Check(Library().execute(handle.get(), engine->plan.get(), pointers.get()),
+  Check(Library().execute(handle.get(), engine.plan.get(), pointers.get()),
         "launching a convolution");
 }
 

@@ -4,16 +4,13 @@
 
 #include <memory>
 #include <mutex>
-#include <optional>
+#include <vector>
 
 #include "kernels/resampled_conv/correlation.h"
 #include "kernels/resampled_conv/cudnn_library.h"
+#include "kernels/resampled_conv/race.h"
 
 namespace outboard::resampled_conv {
-
-// cuDNN keeps addresses and indices in its scratch memory, and a lane's workspace is its client's.
-// After this, that memory comes from the GPU's own pool as a call is launched.
-void KeepCudnnScratchPrivate();
 
 // cuDNN's best engine for a correlation, on the GPU that was current when it was made. Thread-safe.
 class CudnnPlan {
@@ -33,13 +30,17 @@ class CudnnPlan {
     int64_t scratch_bytes;
   };
 
-  Engine Choose(int64_t alignment, int64_t most_scratch_bytes) const;
+  // At least one, in the order of cuDNN's guess at their speed.
+  std::vector<Engine> Shortlist(size_t most, int64_t alignment, int64_t most_scratch_bytes) const;
+  void Launch(const Engine& engine, const Factors& factors, std::byte* workspace,
+              cudaStream_t stream) const;
 
   Correlation correlation_;
   int gpu_;
-  Engine aligned_;
-  // Few calls need this one, so it is chosen at the first.
-  mutable std::optional<Engine> unaligned_;
+  std::vector<Engine> aligned_;
+  mutable Race race_;
+  // Few calls need one, so it is chosen at the first.
+  mutable std::vector<Engine> unaligned_;
   mutable std::mutex unaligned_mutex_;
 };
 

@@ -32,6 +32,7 @@ class Stages {
         dtype_(planner.Input(kX).dtype),
         // Only tensor cores are worth rounding the intermediate tensors for.
         working_(planner.backend() == Backend::kCuda ? dtype_ : ComputeType(dtype_)),
+        channels_last_(layer_.channels_last || TensorCoresWantChannelsLast()),
         w_(composer_.Read(kW, planner.Input(kW).Densified())),
         f_(MakeFilter()) {
     if (planner.backend() == Backend::kCuda) planner.NameKernel("cudnn");
@@ -46,11 +47,17 @@ class Stages {
   Tensor Unread(const Dims& shape) const {
     return AsNchw(composer_.Unread(Layout(working_, shape)));
   }
-  Tensor WriteImage(const Dims& shape) { return AsNchw(composer_.Write(0, Layout(dtype_, shape))); }
+  Tensor WriteImage(const Dims& shape) {
+    return AsNchw(composer_.Write(kImage, Layout(dtype_, shape, layer_.channels_last)));
+  }
 
   Tensor Filter(const Tensor& x, const Target& into = {}) {
     return composer_.Call(OperatorOf<Upfirdn2d>(), layer_.filtering, {{"x", x}, {"f", f_}}, "y",
                           into);
+  }
+  Tensor FilterAndKeep(const Tensor& x) {
+    const Tensor kept = Filter(x, AsNchw(composer_.Write(kKept, Layout(dtype_, layer_.between))));
+    return working_ == dtype_ ? kept : Filter(x);
   }
   Tensor FilterBack(const Tensor& dy, const Dims& shape, const Target& into = {}) {
     Attributes attributes = layer_.filtering;
@@ -69,7 +76,7 @@ class Stages {
                           {{"x", x}, {"w", w_}, {"dy", dy}}, output, into);
   }
   void WriteDw(const Tensor& x, const Tensor& dy) {
-    ConvolveBack(x, dy, "dw", composer_.Write(1, planner_.Input(kW).Densified()));
+    ConvolveBack(x, dy, "dw", composer_.Write(kDw, planner_.Input(kW).Densified()));
   }
 
   // `last` makes the result before the activation.
@@ -104,10 +111,19 @@ class Stages {
   Composition Finish() { return composer_.Finish(); }
 
  private:
+  // cuDNN would transpose the tensors itself, but once for each convolution that uses them.
+  bool TensorCoresWantChannelsLast() const {
+    return planner_.backend() == Backend::kCuda && SizeOf(dtype_) == 2 &&
+           planner_.Input(kW).shape[0] > 1 && layer_.between[1] % 8 == 0;
+  }
+
   // In the caller's order of axes.
-  TensorSpec Layout(DType dtype, const Dims& shape) const {
-    const auto layout = TensorSpec::WithInnermost(dtype, shape, layer_.channels_last ? 1 : 3);
+  TensorSpec Layout(DType dtype, const Dims& shape, bool channels_last) const {
+    const auto layout = TensorSpec::WithInnermost(dtype, shape, channels_last ? 1 : 3);
     return layer_.nhwc ? Permuted(layout, {0, 2, 3, 1}) : layout;
+  }
+  TensorSpec Layout(DType dtype, const Dims& shape) const {
+    return Layout(dtype, shape, channels_last_);
   }
 
   Tensor AsNchw(Tensor tensor) const {
@@ -127,6 +143,7 @@ class Stages {
   Layer layer_;
   Composer composer_;
   DType dtype_, working_;
+  bool channels_last_;  // Between the stages.
   Tensor w_, f_;
 };
 
@@ -148,15 +165,16 @@ Composition UpsampleConv2dGrad::MakePlan(Planner& planner) {
   Stages stages(planner, true);
   const Layer& layer = stages.layer();
   const Tensor between = stages.FilterBack(stages.Read(kDy, layer.y), layer.between);
-  if (planner.Wants(0))
+  if (planner.Wants(kImage))
     stages.ConvolveBack(stages.Unread(layer.x), between, "dx", stages.WriteImage(layer.x));
-  if (planner.Wants(1)) stages.WriteDw(stages.Read(kX, layer.x), between);
+  if (planner.Wants(kDw)) stages.WriteDw(stages.Read(kX, layer.x), between);
   return stages.Finish();
 }
 
 Composition ConvDownsample2d::MakePlan(Planner& planner) {
   Stages stages(planner, false);
-  const Tensor between = stages.Filter(stages.Read(kX, stages.layer().x));
+  const Tensor x = stages.Read(kX, stages.layer().x);
+  const Tensor between = planner.Wants(kKept) ? stages.FilterAndKeep(x) : stages.Filter(x);
   stages.WriteActivated([&](const Target& into) { return stages.Convolve(between, into); });
   return stages.Finish();
 }
@@ -165,12 +183,16 @@ Composition ConvDownsample2dGrad::MakePlan(Planner& planner) {
   Stages stages(planner, false);
   const Layer& layer = stages.layer();
   const Tensor dy = stages.Read(kDy, layer.y);
-  if (planner.Wants(0)) {
+  if (planner.Wants(kImage)) {
     const Tensor between = stages.ConvolveBack(stages.Unread(layer.between), dy, "dx");
     stages.FilterBack(between, layer.x, stages.WriteImage(layer.x));
     stages.Drop(between);
   }
-  if (planner.Wants(1)) stages.WriteDw(stages.Filter(stages.Read(kX, layer.x)), dy);
+  if (planner.Wants(kDw)) {
+    stages.WriteDw(planner.Has(kFiltered) ? stages.Read(kFiltered, layer.between)
+                                          : stages.Filter(stages.Read(kX, layer.x)),
+                   dy);
+  }
   return stages.Finish();
 }
 

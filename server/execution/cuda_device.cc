@@ -1,7 +1,7 @@
 #include <mutex>
 
 #include "kernels/core/cuda_check.h"
-#include "kernels/resampled_conv/cudnn_plan.h"
+#include "kernels/core/private_scratch.h"
 #include "server/execution/device.h"
 #include "server/execution/session.h"
 #include "server/execution/slices.h"
@@ -32,7 +32,7 @@ class CudaDevice final : public Device {
     CheckCuda(cudaDeviceGetDefaultMemPool(&memory_, gpu), "opening the memory pool");
     CheckCuda(cudaMemPoolSetAttribute(memory_, cudaMemPoolAttrReleaseThreshold, &keep),
               "configuring the memory pool");
-    resampled_conv::KeepCudnnScratchPrivate();
+    DistrustWorkspaces();
     idle_probe_ = BorrowStream();
   }
 

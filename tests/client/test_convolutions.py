@@ -1,5 +1,6 @@
 """upsample_conv_2d and conv_downsample_2d."""
 
+import contextlib
 import functools
 import runpy
 from pathlib import Path
@@ -69,6 +70,45 @@ def test_layer_matches_pytorch(engine, device, name, dtype, limit, layout, size,
     for got, truth in zip(found, truths, strict=True):
         assert got.dtype == dtype
         assert (got - truth).norm() < limit * truth.norm()
+
+
+@BOTH
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_large_layer_is_right_while_its_engines_race_and_after(engine, name, deterministic):
+    leaves = torch.randn(8, 72, 40, 36, device="cuda"), torch.randn(3, 3, 72, 136, device="cuda")
+    blur = ops.setup_filter(BLUR, "cuda")
+
+    def results(function, dtype, **arguments):
+        x, w = (leaf.half().to(dtype).requires_grad_() for leaf in leaves)
+        y = function(x, w / 64, blur, **arguments)
+        return y, *torch.autograd.grad(y, (x, w), y.detach() / 64)
+
+    truths = results(getattr(composed, name), torch.float64)
+    runs = []
+    for _ in range(3):
+        runs.append(results(getattr(ops, name), torch.float16, deterministic=deterministic))
+        for got, truth in zip(runs[-1], truths, strict=True):
+            assert (got - truth).norm() < 2e-3 * truth.norm()
+    if deterministic:
+        torch.testing.assert_close(runs[0], runs[-1], rtol=0, atol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("warm_ups", [1, 3])
+def test_graph_captures_a_layer_whatever_the_state_of_its_race(warm_ups):
+    x = torch.randn(8 + warm_ups, 64, 32, 32, device="cuda")
+    w = torch.randn(3, 3, 64, 64, device="cuda") / 24
+    graph = torch.cuda.CUDAGraph()
+    with contextlib.closing(outboard.connect("embedded")):
+        for _ in range(warm_ups):
+            expected = 2 * ops.upsample_conv_2d(x, w).cpu()
+        with torch.cuda.graph(graph):
+            y = ops.upsample_conv_2d(x, w)
+        x *= 2
+        graph.replay()
+        torch.testing.assert_close(y.cpu(), expected, rtol=1e-4, atol=1e-4)
 
 
 @BOTH

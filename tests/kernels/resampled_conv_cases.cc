@@ -34,9 +34,12 @@ Case ConvCase(const std::string& op, int order, DType dtype, Size size, Random& 
                        Dims(random.Int(1, 2), random.Pick<int64_t>({4, 4, 1, 3, 5})), random);
     for (double& tap : test_case.values["k"]) tap = random.OnGrid(1, 3);
   }
+  const bool keeps = op == "conv_downsample_2d" && random.OneIn(2);
+  if (keeps) signature.outputs = {"y", "filtered"};
   if (order == 1) {
-    test_case.AddInput("dy", dtype,
-                       MakePlan(signature, Backend::kReference).outputs().at("y").shape, random);
+    const auto forward = MakePlan(signature, Backend::kReference).outputs();
+    test_case.AddInput("dy", dtype, forward.at("y").shape, random);
+    if (keeps) test_case.AddInput("filtered", dtype, forward.at("filtered").shape, random);
     signature.outputs = random.Pick<Names>({{"dx"}, {"dw"}, {"dx", "dw"}});
   } else if (random.OneIn(2)) {
     test_case.AddInput("b", random.OneIn(2) ? ComputeType(dtype) : dtype, {w[3]}, random);

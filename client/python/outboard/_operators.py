@@ -256,6 +256,19 @@ def grid_sample(
     )
 
 
+def _convolution(
+    factor: int, gain: float, padding: int, data_format: str, allow_tf32: bool, deterministic: bool
+) -> dict[str, Any]:
+    return {
+        "factor": factor,
+        "gain": gain,
+        "padding": padding,
+        "data_format": data_format,
+        "allow_tf32": bool(allow_tf32),
+        "deterministic": bool(deterministic),
+    }
+
+
 def upsample_conv_2d(
     x: Array,
     w: Any,
@@ -286,18 +299,8 @@ def upsample_conv_2d(
         allow_tf32: Whether float32 products may be rounded to 10 bits, for tensor cores.
         deterministic: Whether the results must have the same bits on every run.
     """
-    attributes = {
-        "factor": factor,
-        "gain": gain,
-        "padding": padding,
-        "data_format": data_format,
-        "act": act,
-        "alpha": alpha,
-        "act_gain": act_gain,
-        "clamp": clamp,
-        "allow_tf32": bool(allow_tf32),
-        "deterministic": bool(deterministic),
-    }
+    attributes = _convolution(factor, gain, padding, data_format, allow_tf32, deterministic)
+    attributes.update(act=act, alpha=alpha, act_gain=act_gain, clamp=clamp)
     return _run("upsample_conv_2d", attributes, out, x=x, w=w, k=k, b=b)
 
 
@@ -320,18 +323,8 @@ def conv_downsample_2d(
     out: Array | None = None,
 ) -> Array:
     """Filters x, and convolves it with stride `factor`. The arguments are `upsample_conv_2d`'s."""
-    attributes = {
-        "factor": factor,
-        "gain": gain,
-        "padding": padding,
-        "data_format": data_format,
-        "act": act,
-        "alpha": alpha,
-        "act_gain": act_gain,
-        "clamp": clamp,
-        "allow_tf32": bool(allow_tf32),
-        "deterministic": bool(deterministic),
-    }
+    attributes = _convolution(factor, gain, padding, data_format, allow_tf32, deterministic)
+    attributes.update(act=act, alpha=alpha, act_gain=act_gain, clamp=clamp)
     return _run("conv_downsample_2d", attributes, out, x=x, w=w, k=k, b=b)
 
 

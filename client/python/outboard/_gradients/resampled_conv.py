@@ -8,6 +8,7 @@ from outboard._gradients.rule import Rule, Step, Tensors
 
 _WITHOUT_ACTIVATION = dict.fromkeys(("act", "alpha", "act_gain", "clamp"))
 _FACTORS = ("x", "w", "k")
+_FILTERED = "filtered"  # Only spares dw some work: derivatives still go through x.
 
 
 def _activation(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -22,13 +23,13 @@ def _activation_saves(attributes: Mapping[str, Any]) -> tuple[str, ...]:
 
 
 def _saves(attributes: Mapping[str, Any]) -> tuple[str, ...]:
-    return *_FACTORS, *[name for name in _activation_saves(attributes) if name != "x"]
+    return *_FACTORS, _FILTERED, *[name for name in _activation_saves(attributes) if name != "x"]
 
 
 def _backward(operator: str, step: Step) -> Tensors:
     activation, plain = _activation(step.attributes), {**step.attributes, **_WITHOUT_ACTIVATION}
     factors = {name: tensor for name, tensor in step.saved.items() if name in _FACTORS}
-    point = {name: tensor for name, tensor in step.saved.items() if name not in _FACTORS}
+    point = {name: tensor for name, tensor in step.saved.items() if name in ("b", "y")}
     if "x" in _activation_saves(step.attributes):
         # Only the rarer activations need their argument, so it is made again rather than kept.
         (point["x"],) = step.apply(Call(operator, plain, factors), None)
@@ -37,6 +38,8 @@ def _backward(operator: str, step: Step) -> Tensors:
         outputs = ("dx", "db") if "b" in step.needed else ("dx",)
         dy, *db = step.apply(Call("bias_act_grad", activation, {"dy": dy, **point}, outputs), None)
     inputs, gradients = {**factors, "dy": dy}, {"x": "dx", "w": "dw"}
+    if "w" in step.needed and _FILTERED in step.saved:
+        inputs[_FILTERED] = step.saved[_FILTERED]
     found = step.call(f"{operator}_grad", inputs, gradients, **_WITHOUT_ACTIVATION)
     return found | dict(zip("b", db, strict=False))
 
@@ -54,8 +57,8 @@ def _second_order(operator: str, step: Step) -> Tensors:
 
 
 RULES = {}
-for _operator in ("upsample_conv_2d", "conv_downsample_2d"):
-    RULES[_operator] = Rule(_saves, functools.partial(_backward, _operator))
+for _operator, _residuals in ("upsample_conv_2d", ()), ("conv_downsample_2d", (_FILTERED,)):
+    RULES[_operator] = Rule(_saves, functools.partial(_backward, _operator), _residuals)
     RULES[f"{_operator}_grad"] = Rule(
         lambda _: (*_FACTORS, "dy"), functools.partial(_second_order, _operator)
     )

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+namespace outboard::resampled_conv {
+
+// Finds the fastest of several ways to write the same output, on a call's own tensors and without
+// waiting for the GPU. The first run enqueues them all, and a later one reads their times.
+// Thread-safe.
+class Race {
+ public:
+  using Enqueue = std::function<void(size_t entrant)>;
+
+  explicit Race(size_t entrants) : entrants_(entrants), decided_(entrants == 1) {}
+
+  // Until there is a winner, the output is the first entrant's.
+  void Run(const Enqueue& enqueue, cudaStream_t stream);
+
+ private:
+  using Event = std::shared_ptr<CUevent_st>;
+  struct Lap {
+    size_t entrant;
+    Event start, end;
+  };
+
+  void Start(const Enqueue& enqueue, cudaStream_t stream);
+  void DecideIfOver();
+
+  size_t entrants_;
+  std::mutex mutex_;  // Guards the rest.
+  bool decided_;
+  size_t winner_ = 0;
+  std::vector<Lap> laps_;
+};
+
+}  // namespace outboard::resampled_conv
