@@ -1,9 +1,7 @@
-// Index i of an axis of n covers indices ⌊i·m / n⌋ up to ⌈(i + 1)·m / n⌉ of an axis of m: its
-// window.
+// Index i of an axis of n covers a window of an axis of m: from ⌊i·m / n⌋ up to ⌈(i + 1)·m / n⌉.
 //
 //   adaptive_avg_pool2d       y  = the mean of x over the window
-//   adaptive_avg_pool2d_grad  dx = the sum of dy / (dy's window's area), for an x of the given
-//   `size`
+//   adaptive_avg_pool2d_grad  dx = the sum of dy / (dy's window's area), for an x of `size`
 //
 // i covers r exactly when r covers i, so both sum their input over the window of each output.
 #pragma once

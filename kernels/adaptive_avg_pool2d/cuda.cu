@@ -2,6 +2,7 @@
 // short sum, so a thread takes it in a pack of channels, or else in several images.
 
 #include "kernels/adaptive_avg_pool2d/adaptive_avg_pool2d.h"
+#include "kernels/adaptive_avg_pool2d/global.h"
 #include "kernels/core/device.cuh"
 
 namespace outboard::adaptive_pool {
@@ -141,25 +142,6 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// Global pooling of planes that hold whole packs. A team is part of a warp, or else the block.
-template <class T>
-__global__ void __launch_bounds__(kThreads)
-    MeanOfPlanes(const T* input, T* output, int64_t planes, int64_t packs, int team) {
-  using A = Compute<T>;
-  const int64_t plane = GridIndex() / team;
-  const unsigned member = threadIdx.x % team;
-  A sum = 0;
-#pragma unroll 4
-  for (int64_t at = member; at < (plane < planes ? packs : 0); at += team) {
-    const auto values = LoadPack<Pack<T>>(input + (plane * packs + at) * Pack<T>::kSize);
-#pragma unroll
-    for (const T value : values.at) sum += Widen(value);
-  }
-  sum = team == kThreads ? SumBlock<kThreads>(sum) : SumLanes(sum, team);
-  if (member == 0 && plane < planes)
-    output[plane] = static_cast<T>(sum / static_cast<A>(packs * Pack<T>::kSize));
-}
-
 // The power of two, up to a warp, that leaves each thread about kElementsPerThread.
 int TeamFor(int64_t elements) {
   return static_cast<int>(
@@ -194,22 +176,16 @@ void LaunchWindows(const Plan& plan, const Buffers& buffers, cudaStream_t stream
 }  // namespace
 
 void Family::RunCuda(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
+  if (TryGlobalPooling(plan, buffers, stream)) return;
   const int64_t plane = plan.y.in * plan.x.in;
   const int64_t largest =
       std::max({plan.images * plan.lanes * std::max(plane, plan.y.out * plan.x.out),
                 plan.y.in * plan.y.out, plan.x.in * plan.x.out});
   const bool aligned = IsAligned(buffers.inputs[0]) && IsAligned(buffers.outputs[0]);
   VisitType(plan.dtype, [&]<class T>() {
-    constexpr int kPackSize = Pack<T>::kSize;
-    if (!plan.adjoint && plan.lanes * plan.y.out * plan.x.out == 1 && aligned &&
-        plane % kPackSize == 0) {
-      const int64_t packs = plane / kPackSize;
-      const int team = packs >= 4 * kThreads ? kThreads : TeamFor(2 * packs);
-      Launch(MeanOfPlanes<T>, {ExactBlocks(CeilDiv(plan.images * team, kThreads)), kThreads},
-             stream, buffers.Input<T>(0), buffers.Output<T>(0), plan.images, packs, team);
-    } else if (largest > INT32_MAX - kWarpSize) {
+    if (largest > INT32_MAX - kWarpSize) {
       LaunchWindows<T, AcrossImages<T>, int64_t>(plan, buffers, stream);
-    } else if (aligned && plan.lanes % kPackSize == 0) {
+    } else if (aligned && plan.lanes % Pack<T>::kSize == 0) {
       LaunchWindows<T, InPack<T>, int>(plan, buffers, stream);
     } else {
       LaunchWindows<T, AcrossImages<T>, int>(plan, buffers, stream);

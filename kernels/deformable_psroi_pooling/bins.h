@@ -1,4 +1,4 @@
-// The work of one element of y, for the CPU and CUDA alike.
+// The work of one bin, for the CPU and CUDA alike.
 #pragma once
 
 #include <algorithm>
@@ -118,17 +118,19 @@ struct Bins {
     trans_sums = sums(kForTrans, plan.x_elements());
   }
 
+  // Takes `run` channels of one class, at most kRun, which share their geometry.
   // `add(address, term)` adds to a sum.
-  template <int kOrder, class Add>
-  OUTBOARD_INLINE void Pool(int64_t box, int64_t channel, int i, int j, Add add) const {
+  template <int kOrder, int kRun, class Add>
+  OUTBOARD_INLINE void Pool(int64_t box, int64_t channel, int run, int i, int j, Add add) const {
     const int64_t index = ((box * plan.channels + channel) * plan.bins + i) * plan.bins + j;
+    const int64_t y_step = plan.bins * plan.bins;
+    const int64_t x_step = plan.groups * plan.groups * plan.height * plan.width;
     const A* roi = rois + 5 * box;
     const double image = roi[0];
     const int64_t part = PartOf(box, channel, i, j);
     const int64_t part_y = part + plan.parts * plan.parts;
     if (image < 0 || image >= static_cast<double>(plan.images) || image != floor(image)) {
-      if (values != nullptr) values[index] = static_cast<T>(A{NAN});
-      if (counts != nullptr) counts[index] = 0;
+      for (int n = 0; n < run; ++n) Store(index + n * y_step, A{NAN}, 0);
       if (trans_sums != nullptr) {
         add(trans_sums + part, A{NAN});
         add(trans_sums + part_y, A{NAN});
@@ -139,16 +141,19 @@ struct Bins {
     const Samples down(plan, roi[2], roi[4], i, trans != nullptr ? trans[part_y] : 0, plan.height);
     const int count = (across.end - across.begin) * (down.end - down.begin);
     const A share = count > 0 ? 1 / static_cast<A>(count) : 0;
-    const A weight = kOrder > 0 ? Widen(dy[index]) * share : 0;
     const A move_x =
         kOrder == 2 && vtrans != nullptr ? static_cast<A>(across.lever) * vtrans[part] : 0;
     const A move_y =
         kOrder == 2 && vtrans != nullptr ? static_cast<A>(down.lever) * vtrans[part_y] : 0;
     const int64_t plane = PlaneOf(static_cast<int64_t>(image), channel, i, j);
     const bool reads = values != nullptr || trans_sums != nullptr;
-    A value = 0;
+    A weights[kRun] = {};
+    A sums[kRun] = {};
     A by_x = 0;
     A by_y = 0;
+    for (int n = 0; n < kRun; ++n) {
+      if (kOrder > 0 && n < run) weights[n] = Widen(dy[index + n * y_step]) * share;
+    }
     for (Taps<A> row(down); row.Next();) {
       for (Taps<A> column(across); column.Next();) {
         const int64_t at = plane + row.pixel * plan.width + column.pixel;
@@ -156,25 +161,33 @@ struct Bins {
         const A of_x = row.weight * column.slope;
         const A of_y = row.slope * column.weight;
         const A of_move = move_x * of_x + move_y * of_y;
-        const A own = reads ? Widen(x[at]) : 0;
-        const A sampled = kOrder < 2 ? own : (reads && vx != nullptr ? Widen(vx[at]) : 0);
-        value += of_value * sampled;
-        by_x += of_x * sampled;
-        by_y += of_y * sampled;
-        if constexpr (kOrder == 2) {
-          value += of_move * own;
-          by_x += move_y * row.slope * column.slope * own;
-          by_y += move_x * row.slope * column.slope * own;
+        for (int n = 0; n < kRun; ++n) {
+          const A own = reads && n < run ? Widen(x[at + n * x_step]) : 0;
+          const A sampled =
+              kOrder < 2 ? own
+                         : (reads && n < run && vx != nullptr ? Widen(vx[at + n * x_step]) : 0);
+          sums[n] += of_value * sampled;
+          by_x += weights[n] * of_x * sampled;
+          by_y += weights[n] * of_y * sampled;
+          if constexpr (kOrder == 2) {
+            sums[n] += of_move * own;
+            by_x += weights[n] * move_y * row.slope * column.slope * own;
+            by_y += weights[n] * move_x * row.slope * column.slope * own;
+          }
         }
-        if (kOrder > 0 && x_sums != nullptr)
-          add(x_sums + at, weight * (kOrder == 1 ? of_value : of_move));
+        // After all the loads, which would otherwise wait for each of these.
+        for (int n = 0; n < kRun; ++n) {
+          if (kOrder > 0 && x_sums != nullptr && n < run)
+            add(x_sums + at + n * x_step, weights[n] * (kOrder == 1 ? of_value : of_move));
+        }
       }
     }
-    if (values != nullptr) values[index] = static_cast<T>(value * share);
-    if (counts != nullptr) counts[index] = count;
+    for (int n = 0; n < kRun; ++n) {
+      if (n < run) Store(index + n * y_step, sums[n] * share, count);
+    }
     if (kOrder > 0 && trans_sums != nullptr && count > 0) {
-      add(trans_sums + part, weight * static_cast<A>(across.lever) * by_x);
-      add(trans_sums + part_y, weight * static_cast<A>(down.lever) * by_y);
+      add(trans_sums + part, static_cast<A>(across.lever) * by_x);
+      add(trans_sums + part_y, static_cast<A>(down.lever) * by_y);
     }
   }
 
@@ -190,6 +203,11 @@ struct Bins {
   }
 
  private:
+  OUTBOARD_INLINE void Store(int64_t index, A value, int count) const {
+    if (values != nullptr) values[index] = static_cast<T>(value);
+    if (counts != nullptr) counts[index] = count;
+  }
+
   // Which of `cells` equal parts of an axis holds the bin.
   OUTBOARD_INLINE int CellOf(int bin, int64_t cells) const {
     return bin * static_cast<int>(cells) / static_cast<int>(plan.bins);

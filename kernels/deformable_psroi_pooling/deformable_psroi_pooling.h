@@ -1,9 +1,8 @@
 // Position-sensitive pooling of boxes, each of whose bins is moved by `trans`.
 //
-//   deformable_psroi_pooling        y, the mean of a bin's samples inside the image, and their
-//   count deformable_psroi_pooling_grad   dx, dtrans, and drois, which is 0
-//   deformable_psroi_pooling_grad2  the derivatives of <dx, vx> + <dtrans, vtrans> for dy, x and
-//   trans
+//   deformable_psroi_pooling        y, the mean of a bin's samples inside the image, and `count`
+//   deformable_psroi_pooling_grad   dx, dtrans, and drois, which is 0
+//   deformable_psroi_pooling_grad2  <dx, vx> + <dtrans, vtrans> differentiated for dy, x and trans
 //
 // A box whose batch index names no image is refused. In GPU memory, where nobody can look without
 // waiting, it gets NaN instead and adds nothing to dx.

@@ -13,6 +13,7 @@ Case AdaptivePoolCase(int order, DType dtype, Size size, Random& random) {
   if (random.OneIn(4)) {
     pooled = {1, 1};
     shape[3] = random.Pick<int64_t>({7, 8, 8 * longest / 4});
+    if (shape[3] <= 8 && random.OneIn(2)) shape[1] = 72;
   }
   Case test_case;
   test_case.signature.attributes = {{"output_size", pooled}};
@@ -26,7 +27,7 @@ Case PsroiCase(int order, DType dtype, Size size, Random& random) {
   const bool large = size == Size::kLarge;
   const int64_t groups = random.Int(1, 3);
   const int64_t classes = random.Int(1, 2);
-  const int64_t channels = classes * random.Int(1, 2);
+  const int64_t channels = classes * random.Pick<int64_t>({1, 2, large ? 11 : 3});
   const int64_t bins = random.Int(1, large ? 7 : 4);
   const int64_t parts = random.Int(0, 3);
   const int64_t boxes = random.Int(0, large ? 30 : 3);
