@@ -46,15 +46,13 @@ class Beams {
   static constexpr int kStepsAhead = 12;
 
   // A step's beam is known only after the step before, but an item's beams share cache lines.
-  OUTBOARD_INLINE void Prefetch(int64_t step, int64_t index) const {
+  OUTBOARD_INLINE void Prefetch([[maybe_unused]] int64_t step,
+                                [[maybe_unused]] int64_t index) const {
+#ifndef __CUDA_ARCH__
     if (step < 0) return;
-    for (const int32_t* ids : {step_ids_, parent_ids_}) {
-#ifdef __CUDA_ARCH__
-      asm volatile("prefetch.L1 [%0];" ::"l"(ids + step * count() + index));
-#else
+    for (const int32_t* ids : {step_ids_, parent_ids_})
       __builtin_prefetch(ids + step * count() + index);
 #endif
-    }
   }
 
   Plan plan_;

@@ -19,8 +19,9 @@ Case HsvCase(int order, DType dtype, Size size, Random& random) {
 }
 
 Case GatherTreeCase(int /*order*/, DType /*dtype*/, Size size, Random& random) {
-  const int64_t longest = size == Size::kLarge ? 30 : 5;
-  const Dims shape = {random.Int(0, longest), random.Int(0, longest), random.Int(1, 6)};
+  const int64_t longest = size == Size::kLarge ? 60 : 5;
+  const Dims shape = {random.Int(0, longest), random.Int(0, longest),
+                      random.OneIn(3) ? random.Pick<int64_t>({17, 32, 33}) : random.Int(1, 6)};
   Case test_case;
   test_case.signature.attributes = {{"end_token", random.Int(-1, 9)}};
   const auto add = [&](const std::string& name, const Dims& sizes, auto draw) {
