@@ -36,7 +36,7 @@ std::vector<CopyAxis> CopyAxes(const TensorSpec& from, const TensorSpec& to) {
     if (to.shape[axis] != 1) axes.push_back({to.shape[axis], from.strides[axis], to.strides[axis]});
   }
   if (axes.empty()) return {{1, 1, 1}};
-  std::ranges::sort(axes, {}, &CopyAxis::to_stride);
+  std::ranges::sort(axes, {}, [](const CopyAxis& axis) { return std::abs(axis.to_stride); });
   std::vector<CopyAxis> merged = {axes.front()};
   for (size_t i = 1; i < axes.size(); ++i) {
     CopyAxis& last = merged.back();

@@ -100,9 +100,16 @@ bool TryTransposing(const T* from, T* to, std::vector<CopyAxis> axes, cudaStream
   // The longer of the two axes is one side of the tiles, and all others make up the other side.
   const bool alone_in_source = fastest_read->size > axes.front().size;
   const auto alone = alone_in_source ? fastest_read : axes.begin();
-  const Walk line({&*alone, 1});
+  CopyAxis lone = *alone;
   axes.erase(alone);
   if (!alone_in_source) std::ranges::sort(axes, {}, in_source);
+  // Short runs are cheap to read, so pieces of the long axis may fill the other side.
+  if (!alone_in_source && Walk(axes).count() < kShortestTiledSide && lone.size % kTileSide == 0) {
+    axes.push_back(
+        {lone.size / kTileSide, lone.from_stride * kTileSide, lone.to_stride * kTileSide});
+    lone.size = kTileSide;
+  }
+  const Walk line({&lone, 1});
   const Walk rest(axes);
   if (std::min(line.count(), rest.count()) < kShortestTiledSide) return false;
   const Walk& read = alone_in_source ? line : rest;
@@ -110,6 +117,24 @@ bool TryTransposing(const T* from, T* to, std::vector<CopyAxis> axes, cudaStream
   const int64_t across = CeilDiv(read.count(), kTileSide);
   const Grid grid{ExactBlocks(across * CeilDiv(written.count(), kTileSide)), kThreads};
   Launch(Transpose<T>, grid, stream, from, to, read, written, Divisor(static_cast<int>(across)));
+  return true;
+}
+
+// False, with nothing enqueued, unless both tensors are made of the same aligned packs.
+template <class T>
+bool TryInPacks(const T* from, T* to, std::vector<CopyAxis> axes, cudaStream_t stream) {
+  constexpr int kSize = Pack<T>::kSize;
+  CopyAxis& inner = axes.front();
+  if (inner.from_stride != 1 || inner.to_stride != 1 || inner.size % kSize != 0) return false;
+  if (!IsAligned(from) || !IsAligned(to)) return false;
+  inner.size /= kSize;
+  for (CopyAxis& axis : std::span(axes).subspan(1)) {
+    if (axis.from_stride % kSize != 0 || axis.to_stride % kSize != 0) return false;
+    axis = {axis.size, axis.from_stride / kSize, axis.to_stride / kSize};
+  }
+  const Walk walk(axes);
+  Launch(StridedCopy<uint4, uint4>, {BlocksFor(walk.count(), kThreads), kThreads}, stream,
+         reinterpret_cast<const uint4*>(from), reinterpret_cast<uint4*>(to), walk);
   return true;
 }
 
@@ -139,6 +164,7 @@ void CopyAs(const TensorView& from, const TensorView& to, cudaStream_t stream) {
     }
   }
   if constexpr (std::is_same_v<From, To> && sizeof(To) > 1) {
+    if (TryInPacks(source, target, axes, stream)) return;
     if (TryTransposing(source, target, axes, stream)) return;
   }
   Launch(StridedCopy<From, To>, {BlocksFor(count, kThreads), kThreads}, stream, source, target,

@@ -30,7 +30,10 @@ void Case::AddInput(const std::string& name, DType dtype, const Dims& shape, Ran
 Case CopyCase(int /*order*/, DType dtype, Size size, Random& random) {
   Case test_case;
   const int64_t longest = size == Size::kLarge ? 80 : 5;
-  test_case.AddInput("x", dtype, {random.Int(0, longest), random.Int(1, longest), 9}, random);
+  Dims shape = {random.Int(0, longest), random.Int(1, longest), random.Pick<int64_t>({9, 16})};
+  if (size == Size::kLarge && random.OneIn(3))
+    shape = {1, random.Int(2, 9), 64 * random.Int(1, 20)};
+  test_case.AddInput("x", dtype, shape, random);
   return test_case;
 }
 
