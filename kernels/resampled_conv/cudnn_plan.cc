@@ -12,7 +12,7 @@ namespace {
 
 using namespace cudnn;
 
-constexpr int64_t kAlignment = 16, kMostEngines = 64;
+constexpr int64_t kAlignment = 16, kMostEngines = 128;
 constexpr size_t kPlansKept = 512, kEntrants = 10;
 constexpr double kProductsWorthARace = 1 << 26;
 // Beyond twice the tensors, which an engine may need to transpose them.
@@ -200,10 +200,10 @@ std::vector<CudnnPlan::Engine> CudnnPlan::Shortlist(size_t most, int64_t alignme
       if (!engine.plan.TryToFinalize()) continue;
       engine.plan.Get(ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, TYPE_INT64, 1, &engine.scratch_bytes);
       if (engine.scratch_bytes <= most_scratch_bytes) engines.push_back(engine);
-      if (engines.size() == most) break;
+      if (engines.size() == most) return engines;
     }
-    if (!engines.empty()) return engines;
   }
+  if (!engines.empty()) return engines;
   throw OutOfRange("x", "cuDNN has no engine for ", correlation_.dtype, " ",
                    ToString(correlation_.shapes[kWide]),
                    " on this GPU; split the batch or use float32");

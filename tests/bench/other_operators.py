@@ -1,5 +1,6 @@
 """The convolutions and poolings beside PyTorch, and the small operators beside their floors."""
 
+import collections
 import functools
 from typing import Any, NamedTuple
 
@@ -36,7 +37,8 @@ class Case(NamedTuple):
     name: str
     ours: Any
     inputs: list
-    peer: Any = None  # A function, and its own form of the inputs.
+    peer: Any = None  # PyTorch's function of the same inputs.
+    prepared: Any = None  # The same with weights rearranged beforehand: a function and its inputs.
 
 
 def normal(shape, dtype, layout=torch.contiguous_format):
@@ -57,12 +59,12 @@ def convolution_cases():
             for layout in torch.contiguous_format, torch.channels_last:
                 x = normal((BATCH, *shape), dtype, layout)
                 w = (normal(w_shape, dtype) / 64).detach().requires_grad_()
-                # PyTorch gets its weights as it likes them, outside the timing.
                 weight = convolutions.for_pytorch(w.detach(), x, peer is convolutions.upsample)
                 weight = weight.contiguous(memory_format=layout).requires_grad_()
                 ours = functools.partial(getattr(ops, name), k=blur)
-                theirs = functools.partial(peer, f=blur), [x, weight]
-                yield Case(f"{name} {w_shape[0]}×{w_shape[0]}", ours, [x, w], theirs)
+                theirs = functools.partial(getattr(convolutions, name), f=blur)
+                prepared = functools.partial(peer, f=blur), [x, weight]
+                yield Case(f"{name} {w_shape[0]}×{w_shape[0]}", ours, [x, w], theirs, prepared)
 
 
 def pooling_cases():
@@ -74,7 +76,7 @@ def pooling_cases():
                     for module in (ops, torch.nn.functional)
                 )
                 inputs = [normal(shape, dtype, layout)]
-                yield Case(f"adaptive_avg_pool2d to {size}", ours, inputs, (theirs, inputs))
+                yield Case(f"adaptive_avg_pool2d to {size}", ours, inputs, theirs)
 
 
 def cases_without_peers():
@@ -107,14 +109,18 @@ def passes(function, inputs):
 
 def check(case, y):
     """A time counts only if the result is right: the peer's, or else the CPU back end's."""
-    function, inputs = case.peer or (case.ours, [tensor.cpu() for tensor in case.inputs])
-    truth = function(*inputs).to(y.device).float()
+    inputs = case.inputs if case.peer else [tensor.cpu() for tensor in case.inputs]
+    truth = (case.peer or case.ours)(*inputs).to(y.device).float()
     limit = 2 * kernels.ERROR_LIMITS.get(str(y.dtype).removeprefix("torch."), 1e-3)
     assert (y - truth).norm() < limit * truth.norm(), case.name
 
 
+def in_process(function, inputs):
+    return [timing.in_process(direction) for direction in passes(function, inputs)[1]]
+
+
 def measure(case, server, copy_rate):
-    """In µs by direction: ours on the server, the floor, and the peer's in this process."""
+    """In µs by direction: ours on the server, the floor, and the peers' in this process."""
     connection = outboard.connect(server.address)
     y, directions = passes(case.ours, case.inputs)
     ours = [timing.on_server(direction)[1] for direction in directions]
@@ -122,23 +128,34 @@ def measure(case, server, copy_rate):
     floor = [(y.nbytes + sum(tensor.nbytes for tensor in case.inputs)) / copy_rate] * len(ours)
     outboard.connect("embedded")
     check(case, y)
-    return ours, floor, case.peer and list(map(timing.in_process, passes(*case.peer)[1]))
+    peer = in_process(case.peer, case.inputs) if case.peer else []
+    return ours, floor, peer, in_process(*case.prepared) if case.prepared else []
+
+
+def print_row(title, times):
+    ours, floor, peer, prepared = times
+    cells = (" / ".join(f"{time:.1f}" for time in column) for column in times)
+    ratios = (f"{sum(ours) / sum(other):.2f}" for other in (peer or floor, prepared) if other)
+    print(f"{title:<72}", *(f"{cell:>17}" for cell in (*cells, ", ".join(ratios))))
 
 
 def time_others(options):
     copy_rate = timing.copy_rate()
-    columns = "outboard", "floor", "PyTorch", "time ratio"
+    columns = "outboard", "floor", "PyTorch", "weights prepared", "time ratios"
     print(f"\n{'µs forward / backward':<72}", *(f"{column:>17}" for column in columns))
+    layers = collections.defaultdict(list)
     with (
         local_server("--device=cuda:0") as server,
         torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False),
     ):
         for cases in convolution_cases, pooling_cases, cases_without_peers:
             for case in cases():
-                ours, floor, peer = measure(case, server, copy_rate)
+                times = measure(case, server, copy_rate)
                 x = case.inputs[0]
                 layout = "" if x.is_contiguous() else " channels-last"
                 title = f"{case.name} {str(x.dtype).removeprefix('torch.')} {list(x.shape)}{layout}"
-                cells = (" / ".join(f"{t:.1f}" for t in c or ()) for c in (ours, floor, peer))
-                ratio = sum(ours) / sum(peer or floor)
-                print(f"{title:<72}", *(f"{cell:>17}" for cell in cells), f"{ratio:>17.2f}")
+                print_row(title, times)
+                if case.prepared:
+                    layers[f"{case.name}, all layers{layout}"].append(times)
+    for title, rows in layers.items():
+        print_row(title, torch.tensor(rows).sum(0).tolist())
