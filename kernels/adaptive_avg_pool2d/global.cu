@@ -32,7 +32,8 @@ template <class T>
 __global__ void __launch_bounds__(kPixelsAtOnce* kPacksPerLine)
     MeanOfPixels(const T* input, T* output, int64_t pixels, int64_t packs, Divisor<int> lines) {
   using A = Compute<T>;
-  constexpr int kSize = Pack<T>::kSize, kLine = kPacksPerLine * kSize;
+  constexpr int kSize = Pack<T>::kSize;
+  constexpr int kLine = kPacksPerLine * kSize;
   __shared__ A partial[kPixelsAtOnce][kLine + 1];
   const auto [image, line] = lines.Divide(static_cast<int>(blockIdx.x));
   const int64_t pack = std::min(int64_t{line} * kPacksPerLine + threadIdx.x, packs - 1);

@@ -14,7 +14,7 @@ constexpr int kTileSide = 64;
 constexpr int64_t kShortestTiledSide = 16;
 
 struct Offsets {
-  int64_t from = 0, to = 0;
+  int64_t from, to;
 };
 
 // Counts through some axes, the first fastest.
@@ -31,7 +31,7 @@ class Walk {
   OUTBOARD_INLINE int64_t count() const { return count_; }
 
   __device__ __forceinline__ Offsets At(int64_t index) const {
-    Offsets offsets;
+    Offsets offsets = {};
     for (int axis = 0; axis < rank_; ++axis) {
       const auto [quotient, position] = sizes_[axis].Divide(index);
       offsets.from += position * strides_[axis].from;
@@ -45,7 +45,7 @@ class Walk {
   int rank_ = 0;
   int64_t count_ = 1;
   Divisor<int64_t> sizes_[kMaxRank];
-  Offsets strides_[kMaxRank];
+  Offsets strides_[kMaxRank] = {};
 };
 
 template <class From, class To>
@@ -64,7 +64,8 @@ __global__ void __launch_bounds__(kThreads)
               const __grid_constant__ Walk written, Divisor<int> tiles_across) {
   constexpr int kRowsAtOnce = kThreads / kTileSide;
   __shared__ T tile[kTileSide][kTileSide + (sizeof(T) == 2 ? 2 : 1)];
-  __shared__ Offsets along_read[kTileSide], along_written[kTileSide];
+  __shared__ Offsets along_read[kTileSide];
+  __shared__ Offsets along_written[kTileSide];
   const auto [down, across] = tiles_across.Divide(static_cast<int>(blockIdx.x));
   const int column = static_cast<int>(threadIdx.x) % kTileSide;
   const int first_row = static_cast<int>(threadIdx.x) / kTileSide;

@@ -162,10 +162,12 @@ struct Bins {
         const A of_y = row.slope * column.weight;
         const A of_move = move_x * of_x + move_y * of_y;
         for (int n = 0; n < kRun; ++n) {
-          const A own = reads && n < run ? Widen(x[at + n * x_step]) : 0;
-          const A sampled =
-              kOrder < 2 ? own
-                         : (reads && n < run && vx != nullptr ? Widen(vx[at + n * x_step]) : 0);
+          const auto load = [&](const T* from) {
+            return reads && n < run ? Widen(from[at + n * x_step]) : A{0};
+          };
+          const A own = load(x);
+          A sampled = own;
+          if constexpr (kOrder == 2) sampled = vx != nullptr ? load(vx) : 0;
           sums[n] += of_value * sampled;
           by_x += weights[n] * of_x * sampled;
           by_y += weights[n] * of_y * sampled;

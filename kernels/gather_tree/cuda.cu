@@ -30,9 +30,10 @@ __global__ void __launch_bounds__(kThreads)
   const int64_t pitch = plan.batch * beams;
   int64_t end = length;
   // Each item counts down from its own length.
-  for (int top = length - 1; __any_sync(kWholeWarp, top >= 0);
+  for (int top = length - 1; __any_sync(kWholeWarp, static_cast<int>(top >= 0)) != 0;
        top = std::max(top - kStepsAtOnce, -1)) {
-    int32_t tokens[kStepsAtOnce], parents[kStepsAtOnce];
+    int32_t tokens[kStepsAtOnce];
+    int32_t parents[kStepsAtOnce];
 #pragma unroll
     for (int i = 0; i < kStepsAtOnce; ++i) {
       tokens[i] = i <= top ? __ldg(step_ids + (top - i) * pitch + column) : 0;
