@@ -90,7 +90,8 @@ def _add_to_graph(call: Call, described: Sequence[Any]) -> list[Any]:
     # The graph keeps this function, so it must not keep the graph's tensors.
     bare = call._replace(inputs={}, attributes={**call.attributes, **dict.fromkeys(late)})
     late_names = list(late)
-    described = described or _static_outputs(bare._replace(inputs=call.inputs))
+    if len(described) < len(call.outputs):  # The caller never describes residuals.
+        described = _static_outputs(bare._replace(inputs=call.inputs))
 
     def run(*tensors: Any) -> list[Any]:
         values = {n: t.numpy() for n, t in zip(late_names, tensors[len(names) :], strict=True)}
