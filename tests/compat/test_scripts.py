@@ -83,6 +83,14 @@ def test_training_script_and_its_spawned_worker(tmp_path, how):
     assert before == {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
 
+@pytest.mark.parametrize("first", ["outboard", "outboard.torch"])
+def test_importing_outboard_first_keeps_the_drop_ins(tmp_path, first):
+    write_tree(tmp_path, FILES)
+    done = run_in(tmp_path, f"import {first}, op", *RUN)
+    assert done.returncode == 0, done.stderr
+    assert "no drop-ins" not in done.stderr
+
+
 def test_drop_ins_can_be_turned_off(tmp_path):
     write_tree(tmp_path, FILES)
     assert "nvcc failed" in run_in(tmp_path, "import op", *RUN, OUTBOARD_DROP_INS="0").stderr

@@ -38,7 +38,8 @@ _TRIGGERS = {
 
 class _Trigger:
     def find_spec(self, name: str, *where: object) -> object:
-        if name.rpartition(".")[2] not in _TRIGGERS:
+        # Outboard has modules of those names too, and cannot install anything while half imported.
+        if name.rpartition(".")[2] not in _TRIGGERS or name.startswith("outboard."):
             return None
         # Python is walking the old list, so that must not change.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]  # type: ignore[comparison-overlap]
