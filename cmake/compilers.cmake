@@ -18,5 +18,6 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120)
+  # Hopper's PTX suits every later card, and can be tested on an H100.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 100-real 120-real)
 endif()
