@@ -76,11 +76,24 @@ class Taps {
     return true;
   }
 
+  OUTBOARD_INLINE bool Advance(int pixels) {
+    while (pixels > 0 && Next()) --pixels;
+    return pixels == 0;
+  }
+
  private:
   const Samples& samples_;
   int sample_;
   double position_;
   A next_weight_ = 0, next_slope_ = 0;
+};
+
+// What one thread does of bin (i, j) of a box.
+struct Task {
+  int64_t box, channel;
+  int i, j;
+  int run = 1;     // Channels of one class, which share their geometry.
+  int member = 0;  // Of a team that takes the bin's columns in turn.
 };
 
 template <class T>
@@ -118,10 +131,11 @@ struct Bins {
     trans_sums = sums(kForTrans, plan.x_elements());
   }
 
-  // Takes `run` channels of one class, at most kRun, which share their geometry.
-  // `add(address, term)` adds to a sum.
-  template <int kOrder, int kRun, class Add>
-  OUTBOARD_INLINE void Pool(int64_t box, int64_t channel, int run, int i, int j, Add add) const {
+  // kRun is the longest run. `add(address, term)` adds to a sum.
+  template <int kOrder, int kRun = 1, int kTeam = 1, class Add>
+  OUTBOARD_INLINE void Pool(const Task& task, Add add) const {
+    static_assert(kTeam == 1 || kOrder == 1, "a value needs all its columns in one thread");
+    const auto [box, channel, i, j, run, member] = task;
     const int64_t index = ((box * plan.channels + channel) * plan.bins + i) * plan.bins + j;
     const int64_t y_step = plan.bins * plan.bins;
     const int64_t x_step = plan.groups * plan.groups * plan.height * plan.width;
@@ -154,16 +168,18 @@ struct Bins {
     for (int n = 0; n < kRun; ++n) {
       if (kOrder > 0 && n < run) weights[n] = Widen(dy[index + n * y_step]) * share;
     }
-    for (Taps<A> row(down); row.Next();) {
-      for (Taps<A> column(across); column.Next();) {
+    Taps<A> column(across);
+    for (int ahead = member + 1; column.Advance(ahead); ahead = kTeam) {
+      for (Taps<A> row(down); row.Next();) {
         const int64_t at = plane + row.pixel * plan.width + column.pixel;
         const A of_value = row.weight * column.weight;
         const A of_x = row.weight * column.slope;
         const A of_y = row.slope * column.weight;
         const A of_move = move_x * of_x + move_y * of_y;
         for (int n = 0; n < kRun; ++n) {
+          const bool loads = reads && n < run;
           const auto load = [&](const T* from) {
-            return reads && n < run ? Widen(from[at + n * x_step]) : A{0};
+            return loads ? Widen(from[at + n * x_step]) : A{0};
           };
           const A own = load(x);
           A sampled = own;

@@ -19,8 +19,8 @@ void PoolAll(const Bins<T>& bins, bool by_channel, ThreadPool& pool) {
                          const int64_t channel = by_channel ? pair / others : pair % others;
                          for (int i = 0; i < plan.bins; ++i) {
                            for (int j = 0; j < plan.bins; ++j) {
-                             bins.template Pool<kOrder, 1>(
-                                 box, channel, 1, i, j, [](auto* sum, auto term) { *sum += term; });
+                             bins.template Pool<kOrder>({box, channel, i, j},
+                                                        [](auto* sum, auto term) { *sum += term; });
                            }
                          }
                        }
