@@ -177,6 +177,13 @@ def call_from_a_handler(address, count):
             assert np.array_equal(buffers.y, expected)
 
 
+def report_all_but_interrupts(unraisable):
+    """Python prints and drops an interrupt that lands in a finaliser, such as gRPC's."""
+    if unraisable.exc_type is not KeyboardInterrupt:
+        sys.__unraisablehook__(unraisable)
+
+
 if __name__ == "__main__":
+    sys.unraisablehook = report_all_but_interrupts
     warnings.simplefilter("ignore", outboard.SlowKernelWarning)
     globals()[sys.argv[1]](*sys.argv[2:])
