@@ -73,7 +73,7 @@ TEST(ConformanceCases, ReachEveryKindOfCudaKernel) {
   const ByName<std::set<std::string_view>> expected = {
       {"bias_act_grad", {"columns", "rows"}},
       {"upfirdn2d", {"channels_last", "general", "polyphase", "tiled"}},
-      {"filtered_lrelu_grad", {"general", "pointwise", "polyphase", "tensor_core"}},
+      {"filtered_lrelu_grad", {"general", "march", "pointwise", "polyphase", "tensor_core"}},
       {"resample_grad", {"general", "linear"}},
   };
   for (const auto& [op, kinds] : expected) {

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "kernels/ops/filtered_lrelu/march/layout.h"
 #include "kernels/ops/filtered_lrelu/tuning.h"
 #include "tests/kernels/cases.h"
 
@@ -48,7 +49,8 @@ void AddCoarse(Case& test_case, const std::string& name, DType dtype, const Dims
 Dims LargeShape(int64_t up, Random& random) {
   switch (random.Int(0, 2)) {
     case 0:
-      return {random.Int(1, 3), random.Int(7, 19), random.Int(3, 14), random.Int(3, 14)};
+      return {random.Int(1, 3), random.OneIn(8) ? 67 : random.Int(7, 19), random.Int(3, 14),
+              random.Int(3, 14)};
     case 1:
       return {1, random.Int(1, 2), random.Int(5, 20), random.Int(120, 300) / up};
     default:
@@ -62,9 +64,17 @@ Case FilteredLreluCase(int order, DType dtype, Size size, Random& random) {
   Filter up = AnyFilter(random);
   Filter down = AnyFilter(random);
   const bool pointwise = random.OneIn(10);
+  std::optional<int64_t> phase;  // That the marching kernel needs of the first filter it applies.
   if (pointwise) {
     up = {1, Dims(random.Int(0, 2), 1)};
     down = {1, Dims(random.Int(0, 2), 1)};
+  } else if (random.OneIn(5)) {
+    const auto& table = filtered_lrelu::march::kFilters;
+    const auto& filters = table[random.Int(0, std::ssize(table) - 1)];
+    up = FilterFor(filters.up, random);
+    down = FilterFor(filters.down, random);
+    phase = filters.phase;
+    if (order == 1) std::swap(up, down);
   } else if (random.OneIn(size == Size::kLarge ? 2 : 3)) {
     const auto& variants = filtered_lrelu::tuning::kVariants;
     const auto& variant = variants[random.Int(0, std::ssize(variants) - 1)];
@@ -82,7 +92,9 @@ Case FilteredLreluCase(int order, DType dtype, Size size, Random& random) {
   for (const int axis : {1, 0}) {
     const int64_t taps = up.taps(axis) + down.taps(axis) - 1;
     const int64_t reach = pointwise ? 0 : random.Pick({12, 12, 12, 40});
-    const int64_t before = random.Int(-reach, reach);
+    int64_t before = random.Int(-reach, reach);
+    if (phase && order != 1) before += Modulo(*phase - before, up.factor);
+    if (phase && order == 1) before += Modulo(taps - 1 - *phase - before, down.factor);
     const int64_t upsampled = shape[2 + axis] * up.factor;
     const int64_t after = std::max(random.Int(-reach, reach), taps - upsampled - before);
     padding.insert(padding.end(), {before, after});

@@ -14,7 +14,7 @@ const Tiling& LaunchKernel(const Plan& plan, const Buffers& buffers, cudaStream_
         plan.dtype == DType::kFloat16 ? LaunchTensorCore<Half> : LaunchTensorCore<BFloat16>;
     if (launch(plan, buffers, stream)) return plan.strips;
   }
-  const std::array launchers = {LaunchGeneral, LaunchPointwise, LaunchPolyphase};
+  const std::array launchers = {LaunchGeneral, LaunchPointwise, LaunchPolyphase, LaunchMarch};
   launchers[static_cast<int>(plan.kernel)](plan, buffers, stream);
   return plan.tiling;
 }

@@ -24,13 +24,13 @@ inline constexpr int kResult = 0, kByproduct = 1;
 inline constexpr int kSignsPerWord = 16;
 inline constexpr uint32_t kNotPositive = 1, kClamped = 2;
 
-enum class CudaKernel : uint8_t { kGeneral, kPointwise, kPolyphase };
+enum class CudaKernel : uint8_t { kGeneral, kPointwise, kPolyphase, kMarch };
 
 // How a CUDA kernel divides a plane of the result.
 struct Tiling {
   int width = 0, height = 0;
   int64_t tiles_x = 0, tiles_y = 0;
-  int planes = 1;  // Only the polyphase kernel takes several.
+  int planes = 1;  // Only the polyphase and marching kernels take several.
 };
 
 struct Plan {

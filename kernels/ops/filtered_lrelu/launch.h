@@ -9,6 +9,7 @@ namespace outboard::filtered_lrelu {
 void LaunchGeneral(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
 void LaunchPointwise(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
 void LaunchPolyphase(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
+void LaunchMarch(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
 
 // False if this GPU cannot run it.
 template <class T>

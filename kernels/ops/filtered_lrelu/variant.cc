@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/core/planner.h"
+#include "kernels/ops/filtered_lrelu/march/layout.h"
 #include "kernels/ops/filtered_lrelu/polyphase/layout.h"
 #include "kernels/ops/filtered_lrelu/tuning.h"
 
@@ -86,11 +87,13 @@ void ChooseKernel(Planner& planner, Plan& plan) {
   if (IsPointwise(plan)) {
     plan.kernel = CudaKernel::kPointwise;
     plan.tiling = TilingOf(plan, tuning::kPointwiseWidth, tuning::kPointwiseHeight);
-  } else if (plan.dtype == DType::kFloat64 || !ChoosePolyphase(plan, CurrentCard())) {
+  } else if (const Card card = CurrentCard();
+             plan.dtype == DType::kFloat64 ||
+             !(march::Choose(plan, card) || ChoosePolyphase(plan, card))) {
     if (plan.variant < 0) NoteSlowKernel(planner, plan);
     plan.tiling = TilingOf(plan, tuning::kGeneralSide, tuning::kGeneralSide);
   }
-  const auto names = NameList("general", "pointwise", "polyphase");
+  const auto names = NameList("general", "pointwise", "polyphase", "march");
   planner.NameKernel(plan.variant >= 0 ? "tensor_core" : names[static_cast<int>(plan.kernel)]);
 }
 

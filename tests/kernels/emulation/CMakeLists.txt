@@ -1,6 +1,6 @@
 # CUDA kernels built for the host. Their entry points take the place of those in the library.
-set(emulated cuda/copy.cu cuda/sum_partials.cu ops/filtered_lrelu/polyphase/polyphase.cu
-             ops/upfirdn2d/polyphase/polyphase.cu)
+set(emulated cuda/copy.cu cuda/sum_partials.cu ops/filtered_lrelu/march/march.cu
+             ops/filtered_lrelu/polyphase/polyphase.cu ops/upfirdn2d/polyphase/polyphase.cu)
 list(TRANSFORM emulated PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
 set_source_files_properties(
   ${emulated} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS

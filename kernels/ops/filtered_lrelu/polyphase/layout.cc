@@ -21,7 +21,8 @@ Phases FromZ(const Axis& axis) { return Phases({.taps = axis.taps, .down = axis.
 
 // Every element of z needs its signs, also one that falls between two outputs' taps.
 int ZUnder(const Axis& down, int outputs) {
-  return static_cast<int>((outputs - 1) * down.down + std::max(down.taps, down.down));
+  const int64_t last = outputs < down.out ? std::max(down.taps, down.down) : down.taps;
+  return static_cast<int>((outputs - 1) * down.down + last);
 }
 
 Walk WalkOf(const Plan& plan, const Phases& up, int width) {

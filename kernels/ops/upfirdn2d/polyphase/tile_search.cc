@@ -50,9 +50,9 @@ FoundTile FindTile(const TileSearch& search, const Card& card) {
   for (int most = 1; most <= kMostPlanes && most < 2 * all_planes; most *= 2) {
     const auto planes = static_cast<int>(CeilDiv(all_planes, CeilDiv(all_planes, most)));
     for (const int width : widths) {
-      // Planar images share a tile only if it holds their whole width.
-      if (planes > 1 && plan.lanes == 1 && width < plan.x.out) continue;
       for (const int height : heights) {
+        // Planar images share a tile only if it holds their whole width or height.
+        if (planes > 1 && plan.lanes == 1 && width < plan.x.out && height < plan.y.out) continue;
         const TileShape shape{planes, height, width};
         const Estimate estimate = search.estimate(shape);
         if (estimate.bytes > card.block_bytes) break;
