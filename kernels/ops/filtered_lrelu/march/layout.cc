@@ -62,16 +62,16 @@ int HeightOf(int rows, const Filters& filters, int64_t blocks, const Card& card)
 
 }  // namespace
 
-std::optional<Match> MatchOf(const Plan& plan) {
+Match MatchOf(const Plan& plan) {
   for (int index = 0; index < std::ssize(kFilters); ++index) {
     const Filters& filters = kFilters[index];
     const Start y = StartOf(plan.up.y, plan.down.y, filters.phase);
     const Start x = StartOf(plan.up.x, plan.down.x, filters.phase);
     if (Fits(filters.up, plan.up, plan.up.x.up, y.zeros, x.zeros) &&
         Fits(filters.down, plan.down, plan.down.x.down, 0, 0))
-      return Match{index, y, x};
+      return {index, y, x};
   }
-  return std::nullopt;
+  return {};
 }
 
 Row::Row(const Plan& plan, const Filters& filters, int channels_per_place)
@@ -85,9 +85,9 @@ bool Choose(Plan& plan, const Card& card) {
   // Cards that lack tensor cores for bfloat16 are seldom given any.
   if (plan.dtype == DType::kBFloat16) return false;
   const upfirdn2d::Plan result = ResultOf(plan);
-  const std::optional<Match> match = MatchOf(plan);
-  if (!match || !HasModestSizes(plan.up) || !HasModestSizes(result)) return false;
-  const Filters& filters = kFilters[match->index];
+  const Match match = MatchOf(plan);
+  if (match.index < 0 || !HasModestSizes(plan.up) || !HasModestSizes(result)) return false;
+  const Filters& filters = kFilters[match.index];
   const int channels = ChannelsPerPlace(result, filters);
   const Row row(plan, filters, channels);
   if (row.places > INT32_MAX - kThreads) return false;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <array>
-#include <optional>
 
 #include "kernels/cuda/card.h"
 #include "kernels/ops/filtered_lrelu/variant.h"
@@ -51,11 +50,11 @@ struct Start {
 };
 
 struct Match {
-  int index;  // In kFilters.
+  int index = -1;  // In kFilters, if any suit the call.
   Start y, x;
 };
 
-std::optional<Match> MatchOf(const Plan& plan);
+Match MatchOf(const Plan& plan);
 
 // The threads of all planes stand side by side in one long row, so narrow planes fill blocks as
 // well as wide ones. With channels last, a place in that row has a thread for each of a few

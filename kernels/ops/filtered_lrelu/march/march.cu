@@ -324,7 +324,7 @@ namespace outboard::filtered_lrelu {
 void LaunchMarch(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
   auto* const launch =
       plan.dtype == DType::kFloat16 ? march::LaunchMatch<Half> : march::LaunchMatch<float>;
-  launch(plan, buffers, *march::MatchOf(plan), stream);
+  launch(plan, buffers, march::MatchOf(plan), stream);
 }
 
 }  // namespace outboard::filtered_lrelu

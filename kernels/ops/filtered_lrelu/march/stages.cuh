@@ -42,7 +42,11 @@ class Raising {
       const int fresh = row + kFresh - kHeight;
 #pragma unroll
       for (int c = 0; c < kKept; ++c) {
-        window_[row][c] = fresh < 0 ? window_[row + kFresh][c] : kSeparable ? 0 : samples[fresh][c];
+        if (fresh < 0) {
+          window_[row][c] = window_[row + kFresh][c];
+        } else {
+          window_[row][c] = kSeparable ? 0 : samples[fresh][c];
+        }
       }
     }
     if constexpr (kSeparable) {
