@@ -1,4 +1,5 @@
 #include <cmath>
+#include <optional>
 
 #include "kernels/ops/filtered_lrelu/march/layout.h"
 #include "kernels/ops/filtered_lrelu/tuning.h"
