@@ -8,6 +8,7 @@
 #include "kernels/ops/deformable_psroi_pooling/deformable_psroi_pooling.h"
 #include "kernels/ops/filtered_lrelu/filtered_lrelu.h"
 #include "kernels/ops/gather_tree/gather_tree.h"
+#include "kernels/ops/modulated_conv2d/modulated_conv2d.h"
 #include "kernels/ops/resample/curvature.h"
 #include "kernels/ops/resample/resample.h"
 #include "kernels/ops/resampled_conv/resampled_conv.h"
@@ -29,6 +30,9 @@ std::vector<Operator>& Registered() {
       FilteredLrelu, FilteredLreluGrad, FilteredLreluGrad2,                             //
       Resample, ResampleGrad, ResampleGrad2, ResampleCurvature,                         //
       UpsampleConv2d, UpsampleConv2dGrad, ConvDownsample2d, ConvDownsample2dGrad,       //
+      Conv2dResample, Conv2dResampleGrad,                                               //
+      ModulatedConv2d, ModulatedConv2dGrad, ModulatedConv2dGrad2,                       //
+      ModulatedConv2dCurvature,                                                         //
       AdaptiveAvgPool2d, AdaptiveAvgPool2dGrad,                                         //
       DeformablePsroiPooling, DeformablePsroiPoolingGrad, DeformablePsroiPoolingGrad2,  //
       DeformablePsroiPoolingCurvature,                                                  //

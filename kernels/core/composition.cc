@@ -7,31 +7,23 @@
 
 namespace outboard {
 
-template <class Queue>
-void Composition::Run(const Buffers& buffers, Queue& queue) const {
-  for (const Step& step : steps_) {
-    std::array<std::byte*, kMaxTensors + 1> addresses;
-    std::ranges::transform(step.operands, addresses.begin(), [&](const Tensor& tensor) {
-      if (tensor.home == Tensor::Home::kWorkspace) return buffers.workspace + tensor.at;
-      return static_cast<std::byte*>(
-          (tensor.home == Tensor::Home::kInput ? buffers.inputs : buffers.outputs)[tensor.at]);
-    });
-    step.call->route().Run({addresses.data(), step.operands.size()},
-                           buffers.workspace + intermediate_bytes_, queue);
-  }
+std::byte* Composition::Addresses::Of(const Tensor& tensor) const {
+  if (tensor.home == Tensor::Home::kWorkspace) return buffers_.workspace + tensor.at;
+  return static_cast<std::byte*>(
+      (tensor.home == Tensor::Home::kInput ? buffers_.inputs : buffers_.outputs)[tensor.at]);
 }
 
 void Composition::Runner::RunReference(const Plan& plan, const Buffers& buffers) {
   ThreadPool alone(1);
-  plan.Run(buffers, alone);
+  RunCpu(plan, buffers, alone);
 }
 
 void Composition::Runner::RunCpu(const Plan& plan, const Buffers& buffers, ThreadPool& pool) {
-  plan.Run(buffers, pool);
+  for (const Step& step : plan.steps_) step.on_host({buffers, plan.intermediate_bytes_}, pool);
 }
 
 void Composition::Runner::RunCuda(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
-  plan.Run(buffers, stream);
+  for (const Step& step : plan.steps_) step.on_gpu({buffers, plan.intermediate_bytes_}, stream);
 }
 
 Composer::Tensor Composer::Read(int input, const TensorSpec& layout) {
@@ -49,25 +41,40 @@ Composer::Tensor Composer::Call(const Operator& op, Attributes attributes,
                                 const std::optional<Tensor>& into) {
   Signature signature{std::string(op.name), std::move(attributes), {}, {output}};
   std::vector<Operand> operands;
-  Composition::Step& step = composition_.steps_.emplace_back();
+  std::vector<Tensor> tensors;
   for (const auto& [name, tensor] : inputs) {
     signature.inputs[name] = tensor.spec;
     operands.push_back({name, tensor.spec, Role::kInput});
-    step.operands.push_back(tensor);
+    tensors.push_back(tensor);
   }
   Plan plan(op, signature, planner_.backend());
   planner_.AddCost(plan.requirements().cost);
   for (const WarmUp& warm_up : plan.requirements().warm_ups) planner_.AddWarmUp(warm_up);
-  Tensor result =
-      into.value_or(Tensor{plan.outputs().at(output), Tensor::Home::kWorkspace, used_bytes_});
+  Tensor result = into ? *into : Reserve(plan.outputs().at(output));
   plan.ValidateOutput(output, result.spec.As(plan.outputs().at(output).dtype));
-  if (!into) used_bytes_ += RoundUp(result.spec.extent_bytes(), kWorkspaceAlignment);
   operands.push_back({output, result.spec, Role::kOutput});
-  step.operands.push_back(result);
-  step.call = std::make_shared<PreparedCall>(std::move(plan), std::move(operands));
-  composition_.intermediate_bytes_ = std::max(composition_.intermediate_bytes_, used_bytes_);
-  step_bytes_ = std::max(step_bytes_, step.call->route().workspace_bytes());
+  tensors.push_back(result);
+  const auto call = std::make_shared<const PreparedCall>(std::move(plan), std::move(operands));
+  Add(
+      [call, tensors](const Composition::Addresses& at, auto&& queue) {
+        std::array<std::byte*, kMaxTensors + 1> addresses;
+        std::ranges::transform(tensors, addresses.begin(),
+                               [&](const Tensor& tensor) { return at.Of(tensor); });
+        call->route().Run({addresses.data(), tensors.size()}, at.scratch(), queue);
+      },
+      call->route().workspace_bytes());
   return result;
+}
+
+Composer::Tensor Composer::Intermediate(const TensorSpec& layout) {
+  return Reserve(AsSeenBy(planner_.backend(), layout));
+}
+
+Composer::Tensor Composer::Reserve(const TensorSpec& spec) {
+  Tensor tensor{spec, Tensor::Home::kWorkspace, used_bytes_};
+  used_bytes_ += RoundUp(spec.extent_bytes(), kWorkspaceAlignment);
+  composition_.intermediate_bytes_ = std::max(composition_.intermediate_bytes_, used_bytes_);
+  return tensor;
 }
 
 Composition Composer::Finish() {

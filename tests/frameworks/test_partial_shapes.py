@@ -91,6 +91,31 @@ def conv_downsample_2d(draw):
     return convolution(draw, ops.conv_downsample_2d)
 
 
+def layer(draw, groups):
+    ins, outs = draw(SIZES), draw(SIZES)
+    x = tensor(draw(BATCHES), groups * ins, draw(SIZES), draw(SIZES))
+    options = {
+        "f": a_filter(draw),
+        "b": maybe(draw, tensor(groups * outs)),
+        "up": draw(st.integers(1, 3)),
+        "down": draw(st.integers(1, 3)),
+        "padding": draw(st.tuples(*[PADDINGS] * 4)),
+        "act": draw(st.sampled_from(["linear", "relu", "elu"])),
+    }
+    return x, tensor(groups * outs, ins, draw(st.integers(1, 3)), draw(st.integers(1, 3))), options
+
+
+def conv2d_resample(draw):
+    x, w, options = layer(draw, groups := draw(st.integers(1, 3)))
+    return ops.conv2d_resample(x, w, groups=groups, **options)
+
+
+def modulated_conv2d(draw):
+    x, w, options = layer(draw, 1)
+    noise = maybe(draw, tensor(x.shape[0], 1, 1, 1))
+    return ops.modulated_conv2d(x, w, tensor(*x.shape[:2]), noise, **options)
+
+
 def adaptive_avg_pool2d(draw):
     return ops.adaptive_avg_pool2d(image(draw), (draw(SIZES), draw(SIZES)))
 
@@ -176,10 +201,12 @@ FAMILIES = [
     adaptive_avg_pool2d,
     adjust_hsv_in_yiq,
     bias_act,
+    conv2d_resample,
     conv_downsample_2d,
     deformable_psroi_pooling,
     filtered_lrelu,
     gather_tree,
+    modulated_conv2d,
     resample,
     upfirdn2d,
     upsample_conv_2d,

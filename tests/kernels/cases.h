@@ -55,6 +55,8 @@ Case ResampleCase(int order, DType dtype, Size size, Random& random);
 Case ResampleCurvatureCase(int order, DType dtype, Size size, Random& random);
 Case UpsampleConvCase(int order, DType dtype, Size size, Random& random);
 Case ConvDownsampleCase(int order, DType dtype, Size size, Random& random);
+Case Conv2dResampleCase(int order, DType dtype, Size size, Random& random);
+Case ModulatedConvCase(int order, DType dtype, Size size, Random& random);
 Case AdaptivePoolCase(int order, DType dtype, Size size, Random& random);
 Case PsroiCase(int order, DType dtype, Size size, Random& random);
 Case PsroiCurvatureCase(int order, DType dtype, Size size, Random& random);

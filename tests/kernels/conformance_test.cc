@@ -3,7 +3,6 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "kernels/cpu/vector_target.h"
@@ -13,18 +12,6 @@ namespace outboard::testing {
 namespace {
 
 constexpr std::array kTypes = {DType::kFloat16, DType::kBFloat16, DType::kFloat32, DType::kFloat64};
-
-// Tensor cores round the intermediates too, so their promise is about the error's norm.
-void ExpectCloseInNorm(const std::string& name, const Result& actual, const Result& expected,
-                       DType data) {
-  double error = 0;
-  double norm = 1;
-  for (size_t i = 0; i < actual.values.size(); ++i) {
-    error += std::pow(actual.values[i] - expected.values[i], 2);
-    norm += std::pow(expected.values[i], 2);
-  }
-  EXPECT_LT(std::sqrt(error / norm), data == DType::kFloat16 ? 1e-3 : 8e-3) << name;
-}
 
 class Conformance : public ::testing::TestWithParam<std::tuple<size_t, Backend, DType>> {
  protected:
@@ -43,7 +30,7 @@ class Conformance : public ::testing::TestWithParam<std::tuple<size_t, Backend, 
       LimitVectorTarget(static_cast<VectorTarget>(seed % 3));
       for (const auto& [name, result] : testing::Run(test_case, backend, random)) {
         if (rounds && IsFloating(result.dtype)) {
-          ExpectCloseInNorm(name, result, expected.at(name), dtype);
+          ExpectCloseInNorm(name, result, expected.at(name), dtype, test_case.signature.op);
         } else {
           ExpectClose(name, result, expected.at(name));
         }

@@ -156,6 +156,19 @@ void ExpectClose(const std::string& name, const Result& actual, const Result& ex
   }
 }
 
+void ExpectCloseInNorm(const std::string& name, const Result& actual, const Result& expected,
+                       DType data, std::string_view op) {
+  double error = 0;
+  double norm = 1;
+  for (size_t i = 0; i < actual.values.size(); ++i) {
+    error += std::pow(actual.values[i] - expected.values[i], 2);
+    norm += std::pow(expected.values[i], 2);
+  }
+  // A modulated layer rounds at up to six stages, and the terms of its derivatives partly cancel.
+  const double stages = op.starts_with("modulated_conv2d") ? 4 : 1;
+  EXPECT_LT(std::sqrt(error / norm), stages * (data == DType::kFloat16 ? 1e-3 : 8e-3)) << name;
+}
+
 std::optional<std::string> MissingGpu() {
   int count = 0;
   const cudaError_t result = cudaGetDeviceCount(&count);

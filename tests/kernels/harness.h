@@ -20,6 +20,10 @@ ByName<Result> Run(const Case& test_case, Backend backend, Random& random, int t
 // One rounding of the result may fall either way; arithmetic errs relative to the largest value.
 void ExpectClose(const std::string& name, const Result& actual, const Result& expected);
 
+// Tensor cores round the intermediates too, so their promise is about the error's norm.
+void ExpectCloseInNorm(const std::string& name, const Result& actual, const Result& expected,
+                       DType data, std::string_view op);
+
 // Why CUDA tests cannot run here, if they cannot.
 std::optional<std::string> MissingGpu();
 

@@ -98,6 +98,8 @@ def test_sweep_of_every_path_in_every_format(server, device, load, tmp_path):
     [
         ("upsample_conv_2d", "1,8,6,6", "float32", "w=[3,3,8,4] k=[4]:1..3 b=[4] act=lrelu"),
         ("conv_downsample_2d", "1,8,6,6", "float16", "w=[3,3,8,4]"),
+        ("conv2d_resample", "2,8,6,6", "float16", "w=[4,8,3,3] f=[4]:0..1 down=2 padding=1"),
+        ("modulated_conv2d", "2,8,6,6", "float32", "w=[4,8,3,3] styles=[2,8] b=[4] act=lrelu"),
         ("adaptive_avg_pool2d", "2,3,9,9", "float32", "output_size=[2,4]"),
         ("deformable_psroi_pooling", "8,4,9,9", "float32", "rois=[6,5]:0..7 pooled_size=2"),
         ("adjust_hsv_in_yiq", "8,8,3", "uint8", "delta_hue=0.5"),

@@ -23,6 +23,16 @@ LAYERS = {
         lambda ops, x, w, f: ops.conv_downsample_2d(x, w, f, b=w[0, 0, 0], act="swish"),
         WEIGHTS,
     ),
+    "conv2d_resample": (
+        lambda ops, x, w, f: ops.conv2d_resample(x, w, f, 1, 2, 1, b=w[0, 0, 0], act="lrelu"),
+        WEIGHTS,
+    ),
+    "modulated_conv2d": (
+        lambda ops, x, w, f: ops.modulated_conv2d(
+            x, w, x[:, :, 0, 0] + 3, x[:, :1], w[0, 0, 0], padding=1, act="lrelu"
+        ),
+        WEIGHTS,
+    ),
     "adaptive_avg_pool2d": (
         lambda ops, x, b, f: ops.adaptive_avg_pool2d(x * b[:, None, None], (4, 3)),
         BIAS,

@@ -19,6 +19,21 @@ def resampling_by(upfirdn2d, bias_act):
     return upsample2d, downsample2d, filtered_lrelu
 
 
+def layers_by(upfirdn2d, bias_act, correlate):
+    """Gives conv2d_resample, for downsampling by 2, and modulated_conv2d."""
+
+    def conv2d_resample(x, w, f, _up, down, padding, b, act):
+        filtered = upfirdn2d(x, f, pads=(padding + 1, padding + 1))
+        return bias_act(correlate(filtered, w, down, 0), b, act)
+
+    def modulated_conv2d(x, w, styles, noise, b, padding, act):
+        norms = (styles**2 @ (w**2).sum((2, 3)).T + 1e-8) ** 0.5
+        y = correlate(x * styles[:, :, None, None], w, 1, padding) / norms[:, :, None, None]
+        return bias_act(y + noise, b, act)
+
+    return conv2d_resample, modulated_conv2d
+
+
 def colour_matrices(hue, saturation, value):
     """Those of adjust_hsv_in_yiq, in the order in which they are applied."""
     cosine, sine = (saturation * value * part(hue) for part in (math.cos, math.sin))

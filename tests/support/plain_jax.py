@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from support.plain import colour_matrices, resampling_by
+from support.plain import colour_matrices, layers_by, resampling_by
 
 ACTIVATIONS = {
     "linear": lambda z: z,
@@ -60,6 +60,13 @@ def upsample_conv_2d(x, w, f, act):
 
 def conv_downsample_2d(x, w, f, b, act):
     return bias_act(_correlate(_upfirdn2d(x, f, pads=(2, 2)), w, 2, 0, 1), b, act)
+
+
+conv2d_resample, modulated_conv2d = layers_by(
+    _upfirdn2d,
+    bias_act,
+    lambda x, w, stride, pad: _correlate(x, w.transpose(2, 3, 1, 0), stride, pad, 1),
+)
 
 
 def adaptive_avg_pool2d(x, sizes):

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from support.convolutions import for_pytorch
-from support.plain import colour_matrices, resampling_by
+from support.plain import colour_matrices, layers_by, resampling_by
 
 ACTIVATIONS = {
     "linear": lambda z: z,
@@ -55,6 +55,11 @@ def upsample_conv_2d(x, w, f, act):
 def conv_downsample_2d(x, w, f, b, act):
     y = functional.conv2d(_upfirdn2d(x, f, pads=(2, 2)), for_pytorch(w, x, False), stride=2)
     return bias_act(y, b, act)
+
+
+conv2d_resample, modulated_conv2d = layers_by(
+    _upfirdn2d, bias_act, lambda x, w, stride, pad: functional.conv2d(x, w, None, stride, pad)
+)
 
 
 def adaptive_avg_pool2d(x, sizes):

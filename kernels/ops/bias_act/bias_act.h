@@ -71,6 +71,9 @@ struct Plan {
   Partition partition;
 };
 
+// A plan that holds only the attributes act, alpha, gain and clamp, with their defaults.
+Plan ReadActivation(const Planner& planner, int order);
+
 struct Family {
   using Plan = bias_act::Plan;
   static constexpr int kVersion = 1;

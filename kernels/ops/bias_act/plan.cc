@@ -18,20 +18,6 @@ bool IsPiecewiseLinear(Act act) { return act <= Act::kLrelu; }
 
 bool IsScaling(const Plan& plan) { return plan.act == Act::kLinear && !plan.clamped; }
 
-Plan ReadActivation(const Planner& planner, int order) {
-  Plan plan;
-  plan.order = order;
-  plan.act = planner.Choice<Act>("act", kActNames);
-  plan.alpha = planner.Finite("alpha", 0.2);
-  if (plan.act != Act::kLrelu) plan.alpha = plan.act == Act::kLinear ? 1 : 0;
-  const bool rectifies =
-      plan.act == Act::kRelu || plan.act == Act::kLrelu || plan.act == Act::kSwish;
-  plan.gain = planner.Finite("gain", rectifies ? std::numbers::sqrt2 : 1);
-  plan.clamp = planner.Bound("clamp");
-  plan.clamped = std::isfinite(plan.clamp);
-  return plan;
-}
-
 // Checks a vector along `dim` and takes the channel geometry from it. Returns whether its type is
 // wider than the data's.
 bool PlanVector(Planner& planner, int slot, std::string_view name, const TensorSpec& layout,
@@ -128,6 +114,21 @@ Plan PlanTensors(Planner& planner, Plan plan, std::initializer_list<int> streams
 }
 
 }  // namespace
+
+Plan ReadActivation(const Planner& planner, int order) {
+  Plan plan;
+  plan.order = order;
+  plan.act = planner.Choice<Act>("act", kActNames);
+  plan.alpha = planner.Finite("alpha", 0.2);
+  if (plan.act != Act::kLrelu) plan.alpha = plan.act == Act::kLinear ? 1 : 0;
+  const bool rectifies =
+      plan.act == Act::kRelu || plan.act == Act::kLrelu || plan.act == Act::kSwish;
+  plan.gain = planner.Finite("gain", rectifies ? std::numbers::sqrt2 : 1);
+  plan.clamp = planner.Bound("clamp");
+  plan.clamped = std::isfinite(plan.clamp);
+  return plan;
+}
+
 }  // namespace outboard::bias_act
 
 namespace outboard {

@@ -42,8 +42,8 @@ void LocateKernel(const TensorSpec& w, bool transposed, Plan& plan) {
 }
 
 // Calls `correlate` with the factors, between the copies that the kernel needs.
-template <class Queue, class Correlate>
-void Run(const Plan& plan, const Buffers& buffers, Queue& queue, Correlate correlate) {
+template <class Queue, class Step>
+void Run(const Plan& plan, const Buffers& buffers, Queue& queue, Step correlate) {
   const Factor result = plan.correlation.result;
   Factors factors = {};
   for (const Factor factor : {kNarrow, kWide, kKernel}) {
@@ -60,6 +60,35 @@ void Run(const Plan& plan, const Buffers& buffers, Queue& queue, Correlate corre
 }
 
 }  // namespace
+
+std::shared_ptr<const CudnnPlan> PlanCorrelation(Planner& planner, const Correlation& correlation) {
+  const Dims& kernel = correlation.shapes[kKernel];
+  planner.AddCost({.operations = StepsThrough(correlation.shapes[kNarrow]) *
+                                 StepsThrough({kernel[1], kernel[2], kernel[3]})});
+  // The CPU keeps one tap's totals in float64.
+  if (correlation.result == kKernel) {
+    planner.AddCost(
+        {.scratch_bytes = 8 * StepsThrough({kernel[0] / correlation.groups, kernel[1]})});
+  }
+  if (planner.backend() != Backend::kCuda || correlation.shapes[kWide][0] == 0) return nullptr;
+  auto cudnn = CudnnPlan::For(correlation);
+  if (!WorkspacesAreTrusted()) {
+    // The reservation is the call's, since cuDNN's plans stay cached after their calls are gone.
+    planner.AddWarmUp([cudnn, scratch = std::make_shared<ScratchReservation>()] {
+      scratch->RaiseTo(cudnn->WarmUp());
+    });
+  }
+  return cudnn;
+}
+
+void Correlate(const Correlation& correlation, const CudnnPlan* cudnn, const Factors& factors,
+               std::byte* scratch, cudaStream_t stream) {
+  if (cudnn != nullptr) return cudnn->Run(factors, scratch, stream);
+  if (correlation.result != kKernel) return;  // Without images, only the kernel has elements.
+  CheckCuda(
+      cudaMemsetAsync(factors[kKernel], 0, correlation.Layout(kKernel).extent_bytes(), stream),
+      "clearing a gradient");
+}
 
 Plan Convolution::MakePlan(Planner& planner) {
   const TensorSpec& x = planner.Input(kImageSlot);
@@ -95,24 +124,12 @@ Plan Convolution::MakePlan(Planner& planner) {
       planner.Read(plan.slots[factor], layout);
     }
   }
-  planner.AddCost({.operations = StepsThrough(correlation.shapes[kNarrow]) *
-                                 StepsThrough({grouped[2], grouped[3], grouped[4]})});
-  // The CPU keeps one tap's totals in float64.
-  if (correlation.result == kKernel)
-    planner.AddCost({.scratch_bytes = 8 * StepsThrough({grouped[1], grouped[2]})});
-
   plan.packed = backend == Backend::kCpu ? PackedForCpu(correlation, grouped)
                                          : TensorSpec::WithInnermost(
                                                x.dtype, grouped, correlation.channels_last ? 2 : 4);
   if (!plan.in_weights.SameLayout(plan.packed))
     plan.scratch_offset = RoundUp(plan.packed.extent_bytes(), kWorkspaceAlignment);
-  if (backend == Backend::kCuda && x.shape[0] > 0) plan.cudnn = CudnnPlan::For(correlation);
-  if (plan.cudnn && !WorkspacesAreTrusted()) {
-    // The reservation is the call's, since cuDNN's plans stay cached after their calls are gone.
-    planner.AddWarmUp([cudnn = plan.cudnn, scratch = std::make_shared<ScratchReservation>()] {
-      scratch->RaiseTo(cudnn->WarmUp());
-    });
-  }
+  plan.cudnn = PlanCorrelation(planner, correlation);
   planner.ReserveWorkspace(plan.scratch_offset + (plan.cudnn ? plan.cudnn->workspace_bytes() : 0));
   return plan;
 }
@@ -130,11 +147,8 @@ void Convolution::RunCpu(const Plan& plan, const Buffers& buffers, ThreadPool& p
 
 void Convolution::RunCuda(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
   Run(plan, buffers, stream, [&](const Factors& factors) {
-    if (plan.cudnn)
-      return plan.cudnn->Run(factors, buffers.workspace + plan.scratch_offset, stream);
-    // Without images, only the kernel has elements.
-    CheckCuda(cudaMemsetAsync(factors[kKernel], 0, plan.packed.extent_bytes(), stream),
-              "clearing a gradient");
+    Correlate(plan.correlation, plan.cudnn.get(), factors, buffers.workspace + plan.scratch_offset,
+              stream);
   });
 }
 

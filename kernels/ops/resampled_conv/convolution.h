@@ -35,6 +35,12 @@ struct Convolution {
   static void RunCuda(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
 };
 
+// Adds its cost and its warm-up to the planner. Null unless cuDNN has something to do.
+std::shared_ptr<const CudnnPlan> PlanCorrelation(Planner& planner, const Correlation& correlation);
+
+// Only enqueues. `cudnn` is what PlanCorrelation gave, and `scratch` has its workspace_bytes().
+void Correlate(const Correlation& correlation, const CudnnPlan* cudnn, const Factors& factors,
+               std::byte* scratch, cudaStream_t stream);
 // Row-major doubles.
 void CorrelateForReference(const Correlation& correlation, const Factors& factors);
 // float32 or float64 and channels-last, with the kernel in PackedForCpu's layout.

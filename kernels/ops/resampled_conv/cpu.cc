@@ -19,7 +19,8 @@ class Products {
       : correlation_(correlation),
         narrow_(correlation.shapes[kNarrow]),
         wide_(correlation.shapes[kWide]),
-        size_(correlation.shapes[kKernel][2]),
+        height_(correlation.shapes[kKernel][2]),
+        width_(correlation.shapes[kKernel][3]),
         narrow_group_(narrow_[1] / correlation.groups),
         wide_group_(wide_[1] / correlation.groups),
         factors_(factors) {}
@@ -28,10 +29,10 @@ class Products {
     const Factor result = correlation_.result;
     const Dims& image = result == kWide ? wide_ : narrow_;
     const int64_t items =
-        result == kKernel ? size_ * size_ * correlation_.groups : image[0] * image[2];
+        result == kKernel ? height_ * width_ * correlation_.groups : image[0] * image[2];
     const int64_t item_size = correlation_.Layout(result).elements() / items;
     const double cost = static_cast<double>(correlation_.Layout(kNarrow).elements()) *
-                        static_cast<double>(wide_group_ * size_ * size_) /
+                        static_cast<double>(wide_group_ * height_ * width_) /
                         static_cast<double>(8 * items);
     pool.ParallelFor(items, cost, [&](int64_t begin, int64_t end) {
       for (int64_t item = begin; item < end; ++item) {
@@ -48,11 +49,12 @@ class Products {
 
   void AddUpRow(int64_t n, int64_t row) const {
     const int64_t stride = correlation_.stride;
-    const int64_t per_row = size_ * correlation_.groups;
-    for (int64_t s = 0; s < size_; ++s) {
+    const int64_t per_row = width_ * correlation_.groups;
+    for (int64_t s = 0; s < height_; ++s) {
       const bool wide = correlation_.result == kWide;
-      const int64_t i = wide ? (row - s) / stride : row;
-      if (wide && (row < s || (row - s) % stride != 0 || i >= narrow_[2])) continue;
+      const int64_t top = row + correlation_.pad_y - s;
+      const int64_t i = wide ? top / stride : row;
+      if (wide && (top < 0 || top % stride != 0 || i >= narrow_[2])) continue;
       for (int64_t matrix = s * per_row; matrix < (s + 1) * per_row; ++matrix)
         Join(n, i, 0, narrow_[3], matrix);
     }
@@ -88,13 +90,21 @@ class Products {
   void Join(int64_t n, int64_t i, int64_t first, int64_t pixels, int64_t matrix) const {
     const int64_t group = matrix % correlation_.groups;
     const int64_t tap = matrix / correlation_.groups;
-    const int64_t row = n * wide_[2] + i * correlation_.stride + tap / size_;
+    const int64_t stride = correlation_.stride;
+    const int64_t wide_row = i * stride + tap / width_ - correlation_.pad_y;
+    const int64_t shift = tap % width_ - correlation_.pad_x;
+    // Pixels whose tap meets the padding are left out.
+    const int64_t end = std::min(first + pixels, FloorDiv(wide_[3] - 1 - shift, stride) + 1);
+    first = std::max(first, -FloorDiv(shift, stride));
+    pixels = end - first;
+    if (wide_row < 0 || wide_row >= wide_[2] || pixels <= 0) return Checkpoint::Pass(1);
+    const int64_t row = n * wide_[2] + wide_row;
     A* narrow = Data(kNarrow) + ((n * narrow_[2] + i) * narrow_[3] + first) * narrow_[1] +
                 group * narrow_group_;
-    const int64_t column = first * correlation_.stride + tap % size_;
+    const int64_t column = first * stride + shift;
     A* wide = Data(kWide) + (row * wide_[3] + column) * wide_[1] + group * wide_group_;
     A* kernel = Data(kKernel) + matrix * narrow_group_ * wide_group_;
-    const int64_t wide_step = correlation_.stride * wide_[1];
+    const int64_t wide_step = stride * wide_[1];
     Checkpoint::Pass(pixels * narrow_group_ * wide_group_);
     if (correlation_.result == kNarrow) {
       Accumulate<A>({pixels, narrow_group_, wide_group_, wide, wide_step, 1, kernel, narrow_group_,
@@ -110,13 +120,13 @@ class Products {
 
   const Correlation& correlation_;
   const Dims &narrow_, &wide_;
-  int64_t size_, narrow_group_, wide_group_;
+  int64_t height_, width_, narrow_group_, wide_group_;
   Factors factors_;
 };
 
 }  // namespace
 
-// [size, size, groups], then a matrix whose rows run along the result's channels.
+// [height, width, groups], then a matrix whose rows run along the result's channels.
 TensorSpec PackedForCpu(const Correlation& correlation, const Dims& grouped_shape) {
   const int64_t narrow = grouped_shape[1];
   const int64_t wide = grouped_shape[2];

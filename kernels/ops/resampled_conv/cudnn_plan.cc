@@ -68,12 +68,13 @@ Descriptor TensorOf(const Correlation& correlation, Factor factor, int64_t align
 
 // cuDNN tells the groups from the kernel's shape.
 Descriptor ConvolutionOf(const Correlation& correlation) {
+  const Dims padding = {correlation.pad_y, correlation.pad_x};
   return Descriptor(BACKEND_CONVOLUTION_DESCRIPTOR)
       .Set(ATTR_CONVOLUTION_COMP_TYPE, TYPE_DATA_TYPE, TypeOf(ComputeType(correlation.dtype)))
       .Set(ATTR_CONVOLUTION_CONV_MODE, TYPE_CONVOLUTION_MODE, CROSS_CORRELATION)
       .Set(ATTR_CONVOLUTION_SPATIAL_DIMS, TYPE_INT64, int64_t{2})
-      .SetAll(ATTR_CONVOLUTION_PRE_PADDINGS, TYPE_INT64, Dims{0, 0})
-      .SetAll(ATTR_CONVOLUTION_POST_PADDINGS, TYPE_INT64, Dims{0, 0})
+      .SetAll(ATTR_CONVOLUTION_PRE_PADDINGS, TYPE_INT64, padding)
+      .SetAll(ATTR_CONVOLUTION_POST_PADDINGS, TYPE_INT64, padding)
       .SetAll(ATTR_CONVOLUTION_DILATIONS, TYPE_INT64, Dims{1, 1})
       .SetAll(ATTR_CONVOLUTION_FILTER_STRIDES, TYPE_INT64, Dims(2, correlation.stride))
       .Finalize();

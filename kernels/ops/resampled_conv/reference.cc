@@ -20,8 +20,9 @@ void CorrelateForReference(const Correlation& correlation, const Factors& factor
     for (int64_t tap = 0; tap < taps; ++tap) {
       const int64_t c =
           o / (narrow[1] / correlation.groups) * kernel[1] + tap / kernel[3] / kernel[2];
-      const int64_t row = i * correlation.stride + tap / kernel[3] % kernel[2];
-      const int64_t column = j * correlation.stride + tap % kernel[3];
+      const int64_t row = i * correlation.stride + tap / kernel[3] % kernel[2] - correlation.pad_y;
+      const int64_t column = j * correlation.stride + tap % kernel[3] - correlation.pad_x;
+      if (row < 0 || row >= wide[2] || column < 0 || column >= wide[3]) continue;
       const std::array at = {index, ((n * wide[1] + c) * wide[2] + row) * wide[3] + column,
                              o * taps + tap};
       data(result)[at[result]] += data(left)[at[left]] * data(right)[at[right]];

@@ -37,6 +37,7 @@ _Sizes = Sequence[_Size]
 _UNKNOWN: _Size = ()
 _LARGE = 1 << 16  # For an unknown height or width, so that cropping leaves something.
 _INTEGERS = ("signs", "count")
+_OF_ONE_CHANNEL = dict.fromkeys(("groups", "demodulate", "keep_y"))
 
 
 class _Given:
@@ -154,6 +155,17 @@ def _convolved(given: _Given) -> _Outputs:
     ]
 
 
+def _layer(given: _Given) -> _Outputs:
+    batch, _, *plane = given.ranked("x", 4)
+    w = given.ranked("w", 4)
+    shapes: dict[str, _Sizes | None] = {"x": [1, 1, *map(_or_large, plane)], "w": [1, 1, *w[2:]]}
+    if "f" in given.call.inputs:
+        shapes["f"] = given.sizes("f")
+    (y,) = given.stand_in("conv2d_resample", ("y",), shapes, **_OF_ONE_CHANNEL)
+    batch = _same(batch, given.ranked("styles", 2)[0])
+    return [[batch, _same(w[0], *given.ranked("b", 1)), *_if_known(y[2:], plane)]]
+
+
 def _boxes(given: _Given) -> _Outputs:
     boxes = _same(given.ranked("rois", 2)[0], given.ranked("trans", 4)[0])
     maps, groups = given.ranked("x", 4)[1], given.integer("group_size", 1)
@@ -192,6 +204,7 @@ _RULES: dict[str, Callable[[_Given], _Outputs]] = {
     "adjust_hsv_in_yiq_grad": _colours,
     "bias_act": _bias_act,
     "bias_act_grad": _bias_act,
+    "conv2d_resample": _layer,
     "conv_downsample_2d": _convolved,
     "deformable_psroi_pooling": _boxes,
     "deformable_psroi_pooling_curvature": _boxes,
@@ -199,6 +212,8 @@ _RULES: dict[str, Callable[[_Given], _Outputs]] = {
     "filtered_lrelu_grad": _sized,
     "filtered_lrelu_grad2": _filtered,
     "gather_tree": _beams,
+    "modulated_conv2d": _layer,
+    "modulated_conv2d_curvature": _layer,
     "resample": _sampled,
     "resample_curvature": _sampled,
     "upfirdn2d": _filtered,

@@ -66,6 +66,9 @@ class Rule(NamedTuple):
             their calls' tensors can be joined. All other inputs must be the same in every call,
             and any other output of the joined call is the sum of theirs. The first is also how a
             batch is cut among devices. It is given the call with its inputs' shapes.
+        weights: The input whose gradient is a convolution of its own. It is then worth finding out
+            which gradients a backward pass really wants.
+        sparse: Whether `backward` can do without the cotangents that are zero, given at least one.
     """
 
     saves: Callable[[Mapping[str, Any]], tuple[str, ...]]
@@ -75,6 +78,8 @@ class Rule(NamedTuple):
     filters: tuple[str, ...] = ()
     withholds: Callable[[Call], Mapping[str, str]] = lambda _: {}
     folds: Callable[[Call], Sequence[Fold]] = lambda _: ()
+    weights: str | None = None
+    sparse: bool = False
 
 
 def along_batch(*names: str) -> Callable[[Call], Sequence[Fold]]:

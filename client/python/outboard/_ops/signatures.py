@@ -8,6 +8,7 @@ from outboard._ops.beam_search import gather_tree
 from outboard._ops.bias_act import bias_act
 from outboard._ops.color import adjust_hsv_in_yiq
 from outboard._ops.filtered_lrelu import filtered_lrelu
+from outboard._ops.modulated_conv import conv2d_resample, modulated_conv2d
 from outboard._ops.pooling import adaptive_avg_pool2d, deformable_psroi_pooling
 from outboard._ops.requests import bound
 from outboard._ops.resample import grid_sample, resample
@@ -18,6 +19,7 @@ __all__ = [
     "adaptive_avg_pool2d",
     "adjust_hsv_in_yiq",
     "bias_act",
+    "conv2d_resample",
     "conv_downsample_2d",
     "deformable_psroi_pooling",
     "downsample2d",
@@ -25,6 +27,7 @@ __all__ = [
     "filtered_lrelu",
     "gather_tree",
     "grid_sample",
+    "modulated_conv2d",
     "resample",
     "upfirdn2d",
     "upsample2d",

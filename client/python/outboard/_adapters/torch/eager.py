@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from outboard._adapters.torch import private
+from outboard._adapters.torch.pruning import wanted_gradients
 from outboard._adapters.torch.shared import Record, Tensors, normalized
 from outboard._core.arrays import view_of
 from outboard._core.call import Apply, Call
@@ -116,12 +117,17 @@ class OutboardOperator(torch.autograd.Function):
         ctx.record = record = shortcut.record
         if record.filters:
             tensors = shortcut.with_filters_kept(tensors)
+        if record.is_sparse:
+            ctx.set_materialize_grads(False)
         ctx.save_for_backward(*record.to_save(tensors))
         return outputs[: shortcut.results]
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return None, *ctx.record.gradients(ctx.saved_tensors, cotangents, ctx.needs_input_grad[1:])
+        record, needs = ctx.record, ctx.needs_input_grad[1:]
+        if record.weights is not None:
+            needs = wanted_gradients(ctx, needs, record.weights)
+        return None, *record.gradients(ctx.saved_tensors, cotangents, needs)
 
 
 _apply_recorded = private.eager_apply(OutboardOperator)

@@ -111,6 +111,17 @@ def eager_apply(function: Any) -> Callable[..., Any]:
     return found
 
 
+_will_be_run = _found("torch._C", "_will_engine_execute_node", lambda _node: True)
+
+
+def will_be_run(node: Any) -> bool:
+    """Whether the backward pass that is under way has any use for this node's input."""
+    try:
+        return bool(_will_be_run(node))
+    except RuntimeError:  # For a leaf that `autograd.grad` returns, or outside the engine.
+        return True
+
+
 def after_empty_cache(action: Callable[[], None]) -> None:
     """PyTorch has no hook for this that leaves its allocator in place. `action` may never run."""
     if original := _found("torch._C", "_cuda_emptyCache"):

@@ -10,7 +10,7 @@ import torch
 
 from outboard._adapters.torch import graphs, private
 from outboard._core.arrays import as_array
-from outboard._core.call import Apply, Call, frozen
+from outboard._core.call import Apply, Call, frozen, present
 from outboard._core.errors import invalid
 from outboard._dispatch import capture
 from outboard._ops.rules import Step, no_gradient_for, rule_of, withheld
@@ -81,6 +81,7 @@ class Record:
         withheld: By the input's place, the error that takes the place of its gradient.
         to_save: Picks what backward needs, from the inputs followed by the outputs.
         filters: The places of the inputs that are filters.
+        weights: The place of the rule's `weights`, if it has any.
     """
 
     def __init__(self, call: Call, apply: Apply) -> None:
@@ -92,6 +93,8 @@ class Record:
         self._names = [n for n in rule.saves(call.attributes) if n in names]
         self.withheld = {names.index(name): error for name, error in withheld(call).items()}
         self.filters = [i for i, name in enumerate(call.inputs) if name in rule.filters]
+        self.weights = names.index(rule.weights) if rule.weights in names else None
+        self.is_sparse = rule.sparse
         self.to_save = picking([names.index(name) for name in self._names])
 
     def gradients(
@@ -100,6 +103,8 @@ class Record:
         call = self._call
         rule = rule_of(call.operator)
         given = dict(zip(call.outputs, cotangents, strict=False))
+        if self.is_sparse and not (given := present(**given)):
+            return [None] * len(needs)
         needed = frozenset(itertools.compress(self._shapes, needs))
         tensors = dict(zip(self._names, saved, strict=True))
         found = rule.backward(
