@@ -2,7 +2,10 @@
 
 import contextlib
 import random
+import runpy
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from torch.autograd import grad
@@ -10,6 +13,8 @@ from torch.autograd import grad
 import outboard
 import outboard.torch as ops
 from outboard._adapters.torch import eager
+from outboard._engines.served.batch import ProgramBatch
+from support import growth
 from support import modulated as defined
 
 BLUR = ops.setup_filter([1, 3, 3, 1])
@@ -187,3 +192,30 @@ def test_bad_arguments_are_named(server_on, field, change):
         pytest.raises(outboard.InvalidArgumentError, match=f"^{field}: "),
     ):
         ops.modulated_conv2d(**good | change)
+
+
+def test_the_example_sends_one_small_request_for_an_image(server, monkeypatch):
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/stylegan2_generator.py")
+    constant, layers = example["random_network"](side=16, channels=32)
+    latent = np.ones((1, example["LATENT"]), np.float32)
+    outboard.connect(server.addresses[1])
+    resident = [example["uploaded"](layer) for layer in layers]
+    sent, send = [], ProgramBatch.send
+    monkeypatch.setattr(ProgramBatch, "send", lambda batch: (sent.append(batch), send(batch)))
+    moved = growth(server, "outboard_copied_bytes_total", reason="inline")
+    image = example["generate"](constant, resident, latent)
+    assert len(sent) == 1
+    styles = 4 * 32 * len(layers)
+    assert moved() <= constant.nbytes + styles + example["BLUR"].nbytes + image.nbytes
+
+    def by_definition(*arguments, **options):
+        def tensor(value):
+            return torch.as_tensor(value) if isinstance(value, np.ndarray) else value
+
+        options = {name: tensor(value) for name, value in options.items()}
+        return defined.modulated_conv2d(*map(tensor, arguments), **options)
+
+    monkeypatch.setattr(outboard, "modulated_conv2d", by_definition)
+    truth = example["generate"](constant, layers, latent)
+    assert truth.shape == (1, 3, 16, 16)
+    assert relative_errors([torch.tensor(image)], [truth])[0] < 1e-5

@@ -1,7 +1,7 @@
 """Whole layers of StyleGAN: a convolution with its resampling, modulation and activation."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from outboard._core.call import Call
@@ -241,22 +241,39 @@ def _folds(call: Call) -> list[Fold]:
     return [{prefix + name: 0 for prefix in ("", "d", "u", "v", "h") for name in names}]
 
 
-def _rule(saves: Any, backward: Any, **more: Any) -> Rule:
-    return Rule(saves, backward, filters=_CONSTANTS, folds=_folds, weights="w", **more)
+def _of_layer(operator: str) -> Rule:
+    # A second derivative reaches a layer through its y, with no cotangent. As with PyTorch's own
+    # layers, only a bent activation turns that into gradients of zero, which optimisers act on.
+    return Rule(
+        _saves,
+        functools.partial(_backward, operator),
+        filters=_CONSTANTS,
+        folds=_folds,
+        weights="w",
+        sparse=lambda attributes: attributes["act"] in (None, "linear"),
+    )
 
 
-def _all_inputs(_attributes: Mapping[str, Any]) -> tuple[str, ...]:
-    return *_INPUTS, "y", "dy", *[f"v{name}" for name in _VARIABLES]
+def _of_derivative(backward: Callable[[Step], Tensors]) -> Rule:
+    saved = *_INPUTS, "y", "dy", *[f"v{name}" for name in _VARIABLES]
+    return Rule(
+        lambda _: saved,
+        backward,
+        filters=_CONSTANTS,
+        folds=_folds,
+        weights="w",
+        sparse=lambda _: True,
+    )
 
 
 RULES.update(
     {
-        "conv2d_resample": _rule(_saves, functools.partial(_backward, "conv2d_resample")),
-        "conv2d_resample_grad": _rule(_all_inputs, _conv2d_resample_grad, sparse=True),
-        "modulated_conv2d": _rule(_saves, functools.partial(_backward, "modulated_conv2d")),
-        "modulated_conv2d_grad": _rule(_all_inputs, _modulated_conv2d_grad, sparse=True),
-        "modulated_conv2d_grad2": _rule(
-            _all_inputs, _modulated_conv2d_grad2, sparse=True, withholds=_third_order
+        "conv2d_resample": _of_layer("conv2d_resample"),
+        "conv2d_resample_grad": _of_derivative(_conv2d_resample_grad),
+        "modulated_conv2d": _of_layer("modulated_conv2d"),
+        "modulated_conv2d_grad": _of_derivative(_modulated_conv2d_grad),
+        "modulated_conv2d_grad2": _of_derivative(_modulated_conv2d_grad2)._replace(
+            withholds=_third_order
         ),
         "modulated_conv2d_curvature": LAST_ORDER._replace(folds=_folds),
     }

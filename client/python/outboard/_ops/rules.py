@@ -68,7 +68,8 @@ class Rule(NamedTuple):
             batch is cut among devices. It is given the call with its inputs' shapes.
         weights: The input whose gradient is a convolution of its own. It is then worth finding out
             which gradients a backward pass really wants.
-        sparse: Whether `backward` can do without the cotangents that are zero, given at least one.
+        sparse: Whether absent cotangents are left out, rather than given as zeros. If all are
+            absent, so are the gradients. It is given the attributes.
     """
 
     saves: Callable[[Mapping[str, Any]], tuple[str, ...]]
@@ -79,7 +80,7 @@ class Rule(NamedTuple):
     withholds: Callable[[Call], Mapping[str, str]] = lambda _: {}
     folds: Callable[[Call], Sequence[Fold]] = lambda _: ()
     weights: str | None = None
-    sparse: bool = False
+    sparse: Callable[[Mapping[str, Any]], bool] = lambda _: False
 
 
 def along_batch(*names: str) -> Callable[[Call], Sequence[Fold]]:

@@ -68,13 +68,20 @@ def of_syntax(node: ast.AST) -> str:
     return _short(_spelled(node).encode())
 
 
-def parsed(path: Path) -> ast.Module | None:
+def parsed_text(source: bytes) -> ast.Module | None:
     """None if Python could not import it either."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # The import itself gives them.
-            return ast.parse(path.read_bytes())
-    except (OSError, SyntaxError, ValueError, RecursionError):
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def parsed(path: Path) -> ast.Module | None:
+    try:
+        return parsed_text(path.read_bytes())
+    except (OSError, ValueError):
         return None
 
 

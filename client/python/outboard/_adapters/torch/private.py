@@ -133,6 +133,28 @@ def after_empty_cache(action: Callable[[], None]) -> None:
         torch._C._cuda_emptyCache = empty_cache
 
 
+# What a script has asked of PyTorch's modules and convolutions.
+
+_HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+_own_hooks = operator.attrgetter(*_HOOKS, "_compiled_call_impl")
+_global_hooks = operator.attrgetter(*[f"_global{name}" for name in _HOOKS])
+
+
+def is_call_observed(layer: torch.nn.Module) -> bool:
+    """Whether calling it does more than its `forward`."""
+    try:
+        hooked = any(_own_hooks(layer)) or any(_global_hooks(torch.nn.modules.module))
+    except AttributeError:
+        return True
+    return hooked or type(layer).__call__ is not torch.nn.Module.__call__
+
+
+def cudnn_allows_tf32() -> bool:
+    """Since PyTorch 2.9, reading the older flag is an error once a script has set the newer."""
+    conv = getattr(torch.backends.cudnn, "conv", None)
+    return bool(conv.fp32_precision == "tf32" if conv else torch.backends.cudnn.allow_tf32)
+
+
 # Differentiating inside the dispatcher, as PyTorch's own operators do.
 
 _one_level = _found("torch._functorch.utils", "enable_single_level_autograd_function")

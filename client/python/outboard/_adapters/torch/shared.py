@@ -94,7 +94,7 @@ class Record:
         self.withheld = {names.index(name): error for name, error in withheld(call).items()}
         self.filters = [i for i, name in enumerate(call.inputs) if name in rule.filters]
         self.weights = names.index(rule.weights) if rule.weights in names else None
-        self.is_sparse = rule.sparse
+        self.is_sparse = rule.sparse(call.attributes)
         self.to_save = picking([names.index(name) for name in self._names])
 
     def gradients(

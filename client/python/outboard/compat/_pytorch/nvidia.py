@@ -129,7 +129,8 @@ def grid_sample(input: Any, grid: Any) -> Any:
 
 def replace_bias_act(module: ModuleType, run: Run) -> None:
     run()
-    override(module, "bias_act", functools.partial(bias_act, Activations(module)))
+    override(module, "bias_act", functools.partial(bias_act, activations := Activations(module)))
+    module.bias_act._activations = activations  # For the layers that call it.
 
 
 def replace_upfirdn2d(module: ModuleType, run: Run) -> None:

@@ -1,0 +1,183 @@
+"""The drop-ins for whole layers give the same results, and step aside for whoever looks."""
+
+import ast
+import contextlib
+import functools
+import itertools
+from importlib import import_module
+
+import pytest
+import torch
+from torch.autograd import grad
+from torch.nn import functional
+
+import outboard
+from outboard._adapters.torch import eager, pruning
+from outboard.compat import _digests
+from outboard.compat._layers import recognising, serving, switch
+from support import layer_repositories as imitations
+from support import repositories
+
+NETWORKS = imitations.NETWORKS
+
+
+@pytest.fixture
+def load(repository, known_versions, pass_for, monkeypatch):
+    """Runs a module of networks, as unpickling does."""
+    repositories.write_tree(repository, imitations.FILES)
+    pass_for({repository / name: digest for name, digest in imitations.IMITATED_FILES.items()})
+    own, of_syntax = recognising.digests_in(ast.parse(NETWORKS)), _digests.of_syntax
+    aliases = {own[name]: digest for name, digest in imitations.IMITATED_DEFINITIONS.items()}
+    monkeypatch.setattr(_digests, "of_syntax", lambda node: aliases.get(d := of_syntax(node), d))
+    monkeypatch.setenv("OUTBOARD_LAYERS", "1")
+    monkeypatch.setattr(serving, "_DEVICES", switch.devices())
+    monkeypatch.setattr(pruning, "vetoes", [])
+    with contextlib.closing(outboard.connect("embedded")):
+        yield lambda source=NETWORKS: import_module("torch_utils.persistence").load(source)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The layers' calls, each with whether its image was planar."""
+    made, run = [], eager.TorchShortcut.run
+
+    def noting(shortcut, inputs):
+        if shortcut._call.operator in ("conv2d_resample", "modulated_conv2d"):
+            made.append((shortcut._call.operator, shortcut._names, inputs[0].is_contiguous()))
+        return run(shortcut, inputs)
+
+    monkeypatch.setattr(eager.TorchShortcut, "run", noting)
+    return made
+
+
+def trained(networks, prepare=lambda _generator, _discriminator: None):
+    """The scores, every gradient of a loss with a penalty, and the next random number."""
+    torch.manual_seed(1)
+    generator, discriminator = networks.SynthesisNetwork(), networks.Discriminator()
+    prepare(generator, discriminator)
+    ws = torch.randn(2, 3, 5, requires_grad=True)
+    scores = discriminator(generator(ws))
+    (scores.sum() + grad(scores.sum(), ws, create_graph=True)[0].square().sum()).backward()
+    parameters = [*generator.parameters(), *discriminator.parameters()]
+    return [scores, *[p.grad for p in parameters if p.grad is not None], torch.rand(1)]
+
+
+def assert_as_without_us(networks, monkeypatch, *preparation):
+    found = trained(networks, *preparation)
+    with monkeypatch.context() as patches:
+        patches.setattr(serving, "_DEVICES", frozenset())
+        truths = trained(networks, *preparation)
+    for got, truth in zip(found, truths, strict=True):
+        assert (got - truth).norm() <= 1e-4 * truth.norm()
+
+
+@pytest.mark.parametrize("how", ["imported", "unpickled"])
+def test_each_layer_is_one_call_and_images_stay_channels_last(load, calls, monkeypatch, how):
+    networks = load() if how == "unpickled" else import_module("networks")
+    networks.Discriminator()(networks.SynthesisNetwork()(torch.randn(2, 3, 5)))
+    planar = [is_planar for _, _, is_planar in calls]
+    assert planar == [True, *[False] * 5, True, *[False] * 6]
+    assert_as_without_us(networks, monkeypatch)
+
+
+@pytest.mark.parametrize("value", ["0", ""])
+def test_they_are_off_unless_asked_for(load, monkeypatch, value):
+    monkeypatch.setenv("OUTBOARD_LAYERS", value)
+    assert not {"cpu"} & switch.devices()
+    if not switch.devices():
+        assert load().Conv2dLayer.forward.__globals__["__name__"] == "networks.stored"
+
+
+@pytest.mark.parametrize("watched", ["b4", "b8", "b4.conv0", "b8.conv1"])
+@pytest.mark.parametrize("kind", ["forward_hook", "forward_pre_hook"])
+def test_hooks_fire_and_can_view_what_they_get(load, monkeypatch, watched, kind):
+    seen = []
+
+    def hook(_layer, inputs, outputs=()):
+        tensors = [*inputs, *(outputs if isinstance(outputs, tuple) else [outputs])]
+        seen.append([t.view(-1) for t in tensors if torch.is_tensor(t) and t.shape[1:2] == (4,)])
+
+    def prepare(*networks):
+        for network in networks:
+            getattr(network.get_submodule(watched), f"register_{kind}")(hook)
+
+    assert_as_without_us(load(), monkeypatch, prepare)
+    assert len(seen) == 4
+    torch.testing.assert_close(seen[:2], seen[2:], rtol=1e-4, atol=1e-4)
+
+
+def test_a_block_that_the_script_calls_gives_planes(load):
+    networks = load()
+    x, ws = torch.randn(2, 4, 2, 2), torch.randn(2, 3, 5)
+    assert networks.SynthesisNetwork().b4(x, x[:, :3], ws)[0].is_contiguous()
+    assert networks.Discriminator().b8(None, torch.randn(2, 3, 8, 8))[0].is_contiguous()
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "modulated_conv2d",
+        "bias_act.bias_act",
+        "conv2d_resample.conv2d_resample",
+        "Conv2dLayer.forward",
+    ],
+)
+def test_a_patched_function_is_called(load, monkeypatch, path):
+    networks, (*owners, name) = load(), path.split(".")
+    owner = functools.reduce(getattr, owners, networks)
+    original, counter = getattr(owner, name), itertools.count()
+
+    @functools.wraps(original)
+    def halved(*arguments, **options):
+        next(counter)
+        return original(*arguments, **options) / 2
+
+    setattr(owner, name, halved)
+    assert_as_without_us(networks, monkeypatch)
+    assert next(counter) > 0
+
+
+def test_a_changed_activation_is_honoured(load, monkeypatch):
+    networks = load()
+    networks.bias_act.activation_funcs["lrelu"]["def_alpha"] = 0.6
+    assert_as_without_us(networks, monkeypatch)
+
+
+def test_a_fork_keeps_its_layer_and_gains_from_the_pieces(load, calls, monkeypatch):
+    networks = load(
+        NETWORKS.replace("self.noise_strength * torch", "2 * self.noise_strength * torch")
+    )
+    networks.SynthesisNetwork()(torch.randn(2, 3, 5))
+    assert ["b" in names for _, names, _ in calls] == [False, False, True] * 2
+    assert_as_without_us(networks, monkeypatch)
+
+
+@pytest.mark.parametrize("rebinding", ["modulated_conv2d = print", "from math import *"])
+def test_a_name_that_may_be_rebound_is_not_recognised(rebinding):
+    assert "modulated_conv2d" in recognising.digests_in(ast.parse(NETWORKS))
+    assert "modulated_conv2d" not in recognising.digests_in(ast.parse(NETWORKS + rebinding))
+
+
+@pytest.mark.parametrize("name", ["conv2d", "conv_transpose2d"])
+@pytest.mark.parametrize(("stride", "padding"), [(1, 0), (1, (2, 1)), (2, 0), (2, 1), (3, (0, 3))])
+@pytest.mark.usefixtures("load")
+def test_the_gradient_fix_is_pytorchs_convolution(calls, name, stride, padding):
+    fix = import_module("torch_utils.ops.conv2d_gradfix")
+    leaves = [torch.randn(s).double().requires_grad_() for s in ((2, 3, 9, 8), (3, 3, 3, 2), (3,))]
+
+    def results(module):
+        y = getattr(module, name)(*leaves, stride, padding)
+        return y, grad(
+            grad(y.square().sum(), leaves[0], create_graph=True)[0].square().sum(), leaves
+        )
+
+    torch.testing.assert_close(results(fix), results(functional))
+    assert calls
+
+
+def test_no_weight_gradients_is_honoured(load):
+    layer, fix = load().Conv2dLayer(3, 4), import_module("torch_utils.ops.conv2d_gradfix")
+    for disabled in True, False:
+        fix.weight_gradients_disabled = disabled
+        layer(torch.randn(2, 3, 4, 4)).sum().backward()
+        assert (layer.weight.grad is None, layer.bias.grad is None) == (disabled, False)
