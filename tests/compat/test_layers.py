@@ -181,3 +181,9 @@ def test_no_weight_gradients_is_honoured(load):
         fix.weight_gradients_disabled = disabled
         layer(torch.randn(2, 3, 4, 4)).sum().backward()
         assert (layer.weight.grad is None, layer.bias.grad is None) == (disabled, False)
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+def test_the_scripts_choices_for_cudnn_are_followed(allowed):
+    with torch.backends.cudnn.flags(allow_tf32=allowed, deterministic=not allowed):
+        assert serving.cudnn_options() == {"allow_tf32": allowed, "deterministic": not allowed}

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "kernels/cpu/thread_pool.h"
+#include "kernels/cuda/card.h"
 #include "kernels/ops/modulated_conv2d/tuning.h"
 
 namespace outboard::modulated_conv {
@@ -127,9 +128,10 @@ void CutForBlocks(Sweep& sweep, int64_t widest, bool any_planar) {
   sweep.bands = CeilDiv(widest, sweep.band_channels);
   const int64_t step_pixels = tuning::kThreads / across * tuning::kPixelsInFlight;
   const int64_t all_steps = sweep.batch * sweep.bands * CeilDiv(sweep.pixels, step_pixels);
+  const int64_t enough = tuning::kEnoughBlocks * CurrentCard().processors;
   sweep.run_pixels =
-      step_pixels * std::clamp<int64_t>(all_steps / tuning::kEnoughBlocks, 1,
-                                        tuning::kMostSteps / tuning::kPixelsInFlight);
+      step_pixels *
+      std::clamp<int64_t>(all_steps / enough, 1, tuning::kMostPixels / tuning::kPixelsInFlight);
 }
 
 }  // namespace

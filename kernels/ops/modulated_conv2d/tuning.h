@@ -12,7 +12,7 @@ inline constexpr int kFewestBlocks = 2;
 inline constexpr int kPixelsInFlight = 2;
 // Threads side by side on one pixel, if an image is planar. Two make a whole sector of 32 bytes.
 inline constexpr int kAcrossWithPlanes = 2;
-// A thread takes more pixels, up to this many, as long as that leaves enough blocks.
-inline constexpr int64_t kMostSteps = 32, kEnoughBlocks = 2048;
+// A thread takes more pixels, up to this many, as long as each multiprocessor gets enough blocks.
+inline constexpr int64_t kMostPixels = 32, kEnoughBlocks = 16;
 
 }  // namespace outboard::modulated_conv::tuning

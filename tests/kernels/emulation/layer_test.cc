@@ -2,10 +2,24 @@
 
 #include <gtest/gtest.h>
 
+#include "kernels/ops/modulated_conv2d/passes.h"
+#include "kernels/ops/modulated_conv2d/tuning.h"
+#include "tests/kernels/emulation/threads.h"
 #include "tests/kernels/harness.h"
 
 namespace outboard::testing {
 namespace {
+
+void ExpectAsTheReference(const Case& test_case, DType dtype, Random& random) {
+  const ByName<Result> expected = testing::Run(test_case, Backend::kReference, random);
+  for (const auto& [name, result] : testing::Run(test_case, Backend::kCuda, random)) {
+    if (SizeOf(dtype) == 2) {
+      ExpectCloseInNorm(name, result, expected.at(name), dtype, test_case.signature.op);
+    } else {
+      ExpectClose(name, result, expected.at(name));
+    }
+  }
+}
 
 class EmulatedLayer : public ::testing::TestWithParam<std::string_view> {
  protected:
@@ -18,14 +32,7 @@ class EmulatedLayer : public ::testing::TestWithParam<std::string_view> {
       // Here it only chooses the layout of tensor cores.
       test_case.signature.attributes["allow_tf32"] = seed % 8 >= 4;
       SCOPED_TRACE(Text("seed ", seed, ": ", test_case));
-      const ByName<Result> expected = testing::Run(test_case, Backend::kReference, random);
-      for (const auto& [name, result] : testing::Run(test_case, Backend::kCuda, random)) {
-        if (SizeOf(dtype) == 2) {
-          ExpectCloseInNorm(name, result, expected.at(name), dtype, GetParam());
-        } else {
-          ExpectClose(name, result, expected.at(name));
-        }
-      }
+      ExpectAsTheReference(test_case, dtype, random);
     }
   }
 };
@@ -41,6 +48,28 @@ INSTANTIATE_TEST_SUITE_P(All, EmulatedLayer,
                                            "modulated_conv2d", "modulated_conv2d_grad",
                                            "modulated_conv2d_grad2", "modulated_conv2d_curvature"),
                          [](const auto& test) { return std::string(test.param); });
+
+// On a real GPU that takes millions of pixels.
+TEST(EmulatedPasses, ThreadsTakeSeveralSteps) {
+  const Card usual = emulation::card;
+  emulation::card.processors = 1;
+  const DType dtype = DType::kFloat32;
+  const Dims image = {1, 8, 63, 131};
+  const auto sweep = modulated_conv::SweepOf(true, dtype, image, image[1], false);
+  EXPECT_GT(sweep.run_pixels * sweep.band_channels,
+            4 * modulated_conv::tuning::kThreads * modulated_conv::tuning::kPixelsInFlight);
+
+  Random random(0);
+  Case test_case;
+  test_case.signature = {.op = "modulated_conv2d_grad",
+                         .attributes = {{"allow_tf32", true}},
+                         .outputs = {"dx", "dw", "dstyles", "dnoise", "db"}};
+  const ByName<Dims> shapes = {{"x", image},       {"dy", image}, {"w", {8, 8, 1, 1}},
+                               {"styles", {1, 8}}, {"b", {8}},    {"noise", {63, 131}}};
+  for (const auto& [name, shape] : shapes) test_case.AddInput(name, dtype, shape, random);
+  ExpectAsTheReference(test_case, dtype, random);
+  emulation::card = usual;
+}
 
 }  // namespace
 }  // namespace outboard::testing
