@@ -15,7 +15,7 @@ vetoes: list[Callable[[], bool]] = []
 
 def wanted_gradients(ctx: Any, needs: Sequence[bool], weights: int) -> list[bool]:
     """`needs` has an entry for each tensor that the Function took, of which one is the weights."""
-    edges = zip(needs, ctx.next_functions, strict=False)
+    edges = zip(needs, ctx.next_functions, strict=True)
     wanted = [need and private.will_be_run(node) for need, (node, _) in edges]
     for veto in vetoes:
         wanted[weights] = wanted[weights] and not veto()
