@@ -59,7 +59,7 @@ INSTANTIATE_TEST_SUITE_P(All, Conformance,
 TEST(ConformanceCases, ReachEveryKindOfCudaKernel) {
   const ByName<std::set<std::string_view>> expected = {
       {"bias_act_grad", {"columns", "rows"}},
-      {"upfirdn2d", {"channels_last", "general", "polyphase", "tiled"}},
+      {"upfirdn2d", {"channels_last", "general", "polyphase", "streamed", "tiled"}},
       {"filtered_lrelu_grad", {"general", "march", "pointwise", "polyphase", "tensor_core"}},
       {"resample_grad", {"general", "linear"}},
   };

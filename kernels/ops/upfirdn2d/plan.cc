@@ -24,13 +24,14 @@ Plan PlanForward(Planner& planner, DType dtype, int64_t height, int64_t width) {
 }
 
 void ChooseKernel(Planner& planner, Plan& plan) {
-  ChooseVariant(plan);
+  ChooseVariant(plan, CurrentCard());
   // The unrolled kernel for channels last needs aligned pixels, which only a run can tell.
   if (plan.variant < 0 || plan.lanes > 1) {
     planner.ReserveWorkspace(ChoosePolyphase(plan, CurrentCard()));
   }
   if (plan.launch_count > 0) planner.NameKernel("polyphase");
   if (plan.variant >= 0) planner.NameKernel(plan.lanes > 1 ? "channels_last" : "tiled");
+  if (plan.ribbon_rows > 0) planner.NameKernel("streamed");
 }
 
 // The output has the input's layout.

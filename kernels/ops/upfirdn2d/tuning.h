@@ -1,4 +1,4 @@
-// Measured on an H100 80GB HBM3.
+// Measured on an H100 80GB HBM3, and for the streamed kernel on an H200.
 #pragma once
 
 #include <array>
@@ -8,33 +8,59 @@
 namespace outboard::upfirdn2d::tuning {
 
 inline constexpr int kMostThreads = 256;
-// A tile spans the image's width if it can still be this many items tall.
-inline constexpr int kFewestItemsY = 2;
 // Small problems use smaller tiles until there are this many, or a tile has kFewestItems.
 inline constexpr int kFewestTiles = 512;
 inline constexpr int kFewestItems = 64;
 
+inline constexpr int kStreamedThreads = 128;
+// Output rows of this many columns are streamed. The ends of a row that is not aligned cost extra
+// stores, which the tiled kernel avoids.
+inline constexpr int kStreamFrom = 120;
+// So shorter rows are streamed too if they are aligned, and there are enough outputs to pay for the
+// slower start. Only with 16-bit data is the tiled kernel slow on the shortest.
+constexpr int StreamAlignedFrom(int element) { return element == 2 ? 16 : 48; }
+inline constexpr int kManyOutputs = 1 << 20;
+// Starting a ribbon takes as long as this many input rows.
+inline constexpr int kStartInRows = 3;
+inline constexpr int kFewestRibbonRows = 4;
+inline constexpr int kMostUnalignedRowsPerTap = 6;
+// Shorter input rows share their cache lines, and gain nothing from it.
+inline constexpr int kPrefetchedRows = 3, kPrefetchFromBytes = 256;
+
+// A ribbon spans 16 bytes of the wider of the two images. Its height balances the input rows that
+// it shares with its neighbours against the time that the last blocks run alone.
+constexpr Ribbon RibbonFor(const Variant& variant, int element) {
+  Ribbon ribbon = {.columns = 16 / element / variant.down,
+                   .most_rows = 64,
+                   .load_bytes = variant.down > 1 ? 8 : 4,
+                   .rows_ahead = variant.Window(variant.up),
+                   .blocks_per_sm = 4};
+  if (variant.taps > 4) {  // The window takes most of the registers.
+    ribbon.rows_ahead = variant.down;
+    if (variant.down > 1) ribbon.blocks_per_sm = 3;
+  } else if (variant.up > 1) {
+    ribbon.most_rows = 16;
+    ribbon.blocks_per_sm = 6;
+  } else if (variant.down == 1) {  // The most arithmetic for a byte, so more warps pay.
+    ribbon.rows_ahead = variant.taps % 2 == 0 ? 2 : variant.taps;
+    ribbon.blocks_per_sm = 5;
+  }
+  return ribbon;
+}
+
 inline constexpr int kChannelsLastThreads = 128;
 
 // Four channels a thread leave registers for a smaller item.
-constexpr Variant ForChannelsLast(Variant variant) {
-  variant.item_x = variant.down == 1 ? 2 : 1;
-  variant.item_y = 4;
-  return variant;
+constexpr Variant ForChannelsLast(const Variant& variant) {
+  return variant.WithItem(variant.down == 1 ? 2 : 1, 4);
 }
 
-// The last row that suits a problem wins. 16-bit data is bound by instructions, and wider items
-// share more samples; but they leave narrow images ragged, and make float32 reads collide in the
-// banks of shared memory. Beside a row: its time over the memory floor, at that output width.
 // clang-format off
 inline constexpr auto kVariants = std::to_array<Variant>({
-    // taps, separable, up, down, item_x, item_y, tile_bytes, from_width
-    {4,  false, 1, 1, 2, 11, 46000},      // 1.49 at 32
-    {4,  false, 1, 1, 6, 8,  18000, 96},  // 1.16 at 256
-    {4,  false, 2, 1, 2, 8,  46000},      // 1.27 at 64
-    {4,  false, 2, 1, 6, 8,  36000, 96},  // 1.06 at 256
-    {4,  false, 1, 2, 1, 8,  26000},      // 1.45 at 32
-    {4,  false, 1, 2, 3, 4,  46000, 48},  // 1.07 at 128
+    // taps, separable, up, down; for the tiled kernel, item_x, item_y, tile_bytes
+    {4,  false, 1, 1, 2, 11, 46000},
+    {4,  false, 2, 1, 2, 8,  46000},
+    {4,  false, 1, 2, 1, 8,  26000},
     {3,  false, 1, 1, 2, 8,  46000},
     {3,  false, 2, 1, 2, 8,  46000},
     {3,  false, 1, 2, 1, 8,  46000},
@@ -45,8 +71,8 @@ inline constexpr auto kVariants = std::to_array<Variant>({
     {4,  true,  1, 2, 1, 8,  46000},
     {8,  true,  2, 1, 2, 16, 26000},
     {8,  true,  1, 2, 3, 8,  36000},
-    {12, true,  2, 1, 2, 16, 26000},      // 1.46 at 798, float32
-    {12, true,  1, 2, 3, 8,  36000},      // 1.99 at 399, float32
+    {12, true,  2, 1, 2, 16, 26000},
+    {12, true,  1, 2, 3, 8,  36000},
 });
 // clang-format on
 

@@ -4,6 +4,7 @@
 
 #include "kernels/ops/upfirdn2d/channels_last.cuh"
 #include "kernels/ops/upfirdn2d/launch.h"
+#include "kernels/ops/upfirdn2d/streamed.cuh"
 #include "kernels/ops/upfirdn2d/tiled.cuh"
 
 namespace outboard::upfirdn2d {
@@ -17,8 +18,8 @@ struct TableRow {
 
 template <class T, class Row>
 void LaunchVariant(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
-  if constexpr (Row::kVariant.from_width > 0) {
-    if constexpr (sizeof(T) == 2) LaunchTiled<T, Row>(plan, buffers, stream);
+  if (plan.ribbon_rows > 0) {
+    LaunchStreamed<T, Row>(plan, buffers, stream);
   } else if (plan.lanes == 1) {
     LaunchTiled<T, Row>(plan, buffers, stream);
   } else {

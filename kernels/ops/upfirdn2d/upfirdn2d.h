@@ -18,15 +18,13 @@ struct Axis {
   int64_t pad = 0;  // Before the first sample. The padding after the last only sets `out`.
 };
 
-// How the planar CUDA kernel divides the output. A thread computes items of a few columns by a few
-// rows; a block computes a tile of items, or several whole planes.
+// How the tiled CUDA kernel divides the output. A thread computes items of a few columns by a few
+// rows; a block computes a tile of whole rows, or of several whole planes.
 struct Tiling {
   int items_x = 0, items_y = 0, planes = 0;  // In a tile.
-  int tiles_x = 0, tiles_y = 0;
-  int in_pitch = 0, out_pitch = 0;  // Row strides in shared memory.
+  int tiles_y = 0;
   int in_bytes = 0, out_bytes = 0;
   int threads = 0;
-  bool whole_rows = false;
 };
 
 // The outputs of one block of the polyphase CUDA kernel. Its planes are neighbouring images, or
@@ -50,7 +48,8 @@ struct Plan {
   bool separable = false;
   bool flip = false;
   double gain = 1;
-  int variant = -1;  // A row of tuning::kVariants, or none.
+  int variant = -1;     // A row of tuning::kVariants, or none.
+  int ribbon_rows = 0;  // If set, planar images take the streamed kernel and not the tiled one.
   Tiling tiling;
   int launch_count = 0;  // Of the polyphase kernel. With neither, the general kernel runs.
   std::array<TiledLaunch, 2> launches;

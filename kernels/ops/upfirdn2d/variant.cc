@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <tuple>
 
 #include "kernels/ops/upfirdn2d/tuning.h"
 
@@ -17,55 +19,37 @@ bool Matches(const Variant& variant, const Axis& axis) {
          axis.in > 0 && std::max({axis.in, axis.out, std::abs(axis.pad)}) < kLargest;
 }
 
-// Rows in shared memory keep their alignment within a pack, so that whole packs can be copied,
-// and lie far enough apart that no pack serves two of them.
-int SpacedPitch(int columns, int width, int pack) {
-  const int least = columns + 2 * (pack - 1);
-  return least + Modulo(width - least, pack);
+bool IsBarelyCropped(const Variant& variant, const Axis& axis) {
+  return axis.in <= variant.Window(static_cast<int>(axis.out)) + 8;
 }
 
 Tiling TileOf(const Plan& plan, const Variant& variant, int items) {
   const ShiftedAxis x(plan.x);
   const ShiftedAxis y(plan.y);
   const int element = static_cast<int>(SizeOf(plan.dtype));
-  const int pack = kPackBytes / element;
   const int all_x = x.Items(variant.item_x);
   const int all_y = y.Items(variant.item_y);
-  const auto barely_cropped = [&](const ShiftedAxis& axis) {
-    return axis.in <= variant.Window(axis.out) + 8;
-  };
 
-  Tiling tiling{.planes = 1};
-  // A tile of whole rows is one contiguous run in memory, whatever the width.
-  const bool whole_rows =
-      all_x * std::min(all_y, tuning::kFewestItemsY) <= items && barely_cropped(x);
-  const int squarish = static_cast<int>(std::sqrt(3 * items * variant.item_y / variant.item_x));
-  tiling.items_x = whole_rows ? all_x : EvenPart(all_x, std::min(squarish, items));
-  tiling.items_y = EvenPart(all_y, items / tiling.items_x);
-  tiling.tiles_x = CeilDiv(all_x, tiling.items_x);
+  Tiling tiling{
+      .items_x = all_x, .items_y = EvenPart(all_y, std::max(items / all_x, 1)), .planes = 1};
   tiling.tiles_y = CeilDiv(all_y, tiling.items_y);
-  if (whole_rows && tiling.tiles_y == 1 && barely_cropped(y)) {
+  if (tiling.tiles_y == 1 && IsBarelyCropped(variant, plan.y)) {
     tiling.planes = std::max(items / (all_x * all_y), 1);
   }
 
-  const int out_columns = tiling.items_x * variant.item_x;
   const int out_rows = tiling.items_y * variant.item_y;
   const int in_rows = tiling.planes > 1 ? y.in : std::min(variant.Window(out_rows), y.in);
-  tiling.in_pitch = whole_rows ? x.in : SpacedPitch(variant.Window(out_columns), x.in, pack);
-  tiling.out_pitch = whole_rows ? x.out : SpacedPitch(out_columns, x.out, pack);
-  const auto bytes = [&](int rows, int pitch) {
-    return RoundUp(tiling.planes * rows * pitch * element, kPackBytes) + 2 * kPackBytes;
+  const auto bytes = [&](int rows, int width) {
+    return RoundUp(tiling.planes * rows * width * element, kPackBytes) + 2 * kPackBytes;
   };
-  tiling.in_bytes = bytes(in_rows, tiling.in_pitch) + 2 * variant.MarginBytes(element);
-  tiling.out_bytes = bytes(std::min(out_rows, y.out), tiling.out_pitch);
-  tiling.whole_rows = whole_rows;
+  tiling.in_bytes = bytes(in_rows, x.in) + 2 * variant.MarginBytes(element);
+  tiling.out_bytes = bytes(std::min(out_rows, y.out), x.out);
   tiling.threads =
       RoundUp(EvenPart(tiling.items_x * tiling.items_y * tiling.planes, tuning::kMostThreads), 32);
   return tiling;
 }
 
-}  // namespace
-
+// The rows must be short, so that one row of items fits.
 Tiling TilingFor(const Plan& plan, const Variant& variant) {
   const int item_elements = variant.item_x * variant.item_y +
                             variant.Advance(variant.item_x) * variant.Advance(variant.item_y);
@@ -80,20 +64,59 @@ Tiling TilingFor(const Plan& plan, const Variant& variant) {
   }
 }
 
-void ChooseVariant(Plan& plan) {
+// Tall ribbons waste little on starting, but may leave much of the GPU idle in the last wave of
+// blocks. Returns 0 if there would be too many ribbons to count in 32 bits.
+int RibbonRowsFor(const Plan& plan, const Variant& variant, const Ribbon& ribbon,
+                  const Card& card) {
+  const ShiftedAxis y(plan.y);
+  const RibbonsAcross across(plan.x, ribbon.columns, true);
+  const int64_t wave =
+      int64_t{card.processors} * ribbon.blocks_per_sm * across.PerBlock(tuning::kStreamedThreads);
+  int best = 0;
+  double least = std::numeric_limits<double>::infinity();
+  const int tallest =
+      across.aligned ? ribbon.most_rows
+                     : std::min(ribbon.most_rows, tuning::kMostUnalignedRowsPerTap * variant.taps);
+  for (int most = tallest; most >= tuning::kFewestRibbonRows; --most) {
+    const int rows = RoundUp(EvenPart(y.out + y.shift, most), variant.up);
+    const int64_t ribbons = plan.images * y.Items(rows) * across.count;
+    // A wave that is nearly empty still takes half the time of a full one.
+    const double waves = (static_cast<double>(ribbons) / static_cast<double>(wave) +
+                          static_cast<double>(CeilDiv(ribbons, wave))) /
+                         2;
+    const double time = waves * (variant.Window(rows) + tuning::kStartInRows);
+    if (time < least && ribbons < INT32_MAX / 4) std::tie(best, least) = std::pair(rows, time);
+  }
+  return best;
+}
+
+// False if neither planar kernel suits it.
+bool ChoosePlanarKernel(Plan& plan, const Variant& variant, const Card& card) {
+  const auto element = static_cast<int>(SizeOf(plan.dtype));
+  const Ribbon ribbon = tuning::RibbonFor(variant, element);
+  const bool many_aligned = RibbonsAcross(plan.x, ribbon.columns, true).aligned &&
+                            plan.images * plan.y.out * plan.x.out >= tuning::kManyOutputs;
+  if (plan.x.out >= (many_aligned ? tuning::StreamAlignedFrom(element) : tuning::kStreamFrom)) {
+    plan.ribbon_rows = RibbonRowsFor(plan, variant, ribbon, card);
+    return plan.ribbon_rows > 0;
+  }
+  if (!IsBarelyCropped(variant, plan.x)) return false;
+  plan.tiling = TilingFor(plan, variant);
+  return true;
+}
+
+}  // namespace
+
+void ChooseVariant(Plan& plan, const Card& card) {
   if (plan.dtype == DType::kFloat64 || plan.images * plan.lanes == 0) return;
   if (plan.lanes > 1 && plan.lanes % kLanesPerThread != 0) return;
-  for (int index = 0; index < std::ssize(tuning::kVariants); ++index) {
-    const Variant& variant = tuning::kVariants[index];
-    const bool wide_enough =
-        SizeOf(plan.dtype) == 2 && plan.lanes == 1 && plan.x.out >= variant.from_width;
-    if (variant.from_width > 0 && !wide_enough) continue;
-    if (variant.separable == plan.separable && Matches(variant, plan.x) &&
-        Matches(variant, plan.y)) {
-      plan.variant = index;
-      if (plan.lanes == 1) plan.tiling = TilingFor(plan, variant);
-    }
-  }
+  const auto* const found = std::ranges::find_if(tuning::kVariants, [&](const Variant& variant) {
+    return variant.separable == plan.separable && Matches(variant, plan.x) &&
+           Matches(variant, plan.y);
+  });
+  if (found != tuning::kVariants.end() &&
+      (plan.lanes > 1 || ChoosePlanarKernel(plan, *found, card)))
+    plan.variant = static_cast<int>(found - tuning::kVariants.begin());
 }
 
 }  // namespace outboard::upfirdn2d
