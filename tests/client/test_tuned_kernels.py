@@ -83,6 +83,64 @@ def test_filtered_lrelu(server, device, up, fd, padding, dtype):
         assert error(torch.cat(db), torch.cat(true_db)) < 4 * sum(fused) / len(fused)
 
 
+def forward_error(x, b, fu, fd, up, slope=0.2):
+    arguments = {"fu": fu.to(x.device), "fd": fd.to(x.device), "up": up, "down": 2, "slope": slope}
+    arguments |= {"padding": [9, 8] * 2, "gain": 2**0.5, "clamp": 256, "flip_filter": False}
+    truth = compositions.filtered_lrelu(x.double(), b.double(), **arguments)
+    return error(ops.filtered_lrelu(x, b=b, **arguments), truth)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("kind", ["taps that round badly", "high-pass", "random"])
+def test_filtered_lrelu_keeps_its_limit_with_any_filters(server, device, kind, dtype):
+    dice = random.Random(kind)
+    generator = torch.Generator().manual_seed(2)
+    for _ in range(40 if device == "cuda" else 2):
+        up = dice.choice([2, 4])
+        if kind == "taps that round badly":  # All of them lose nearly half a step, four times.
+            tap = (1 + 0.49 * torch.finfo(dtype).eps) / 4
+            fu, fd = torch.full([up * dice.randint(1, 6)], tap), torch.full([4], tap)
+        elif kind == "high-pass":  # It rejects the smooth image, and passes the errors of rounding.
+            fu, fd = low_pass([6 * up]), torch.tensor([-0.5, 1 + dice.random() / 10, -0.5])
+        else:
+            fu, fd = (
+                torch.randn([dice.randint(factor, 6 * factor)] * axes, generator=generator) / 4
+                for factor, axes in [(up, dice.randint(1, 4 // up)), (2, dice.randint(1, 2))]
+            )
+        layout = dice.choice([torch.contiguous_format, torch.channels_last])
+        x = torch.randn(2, 8, 40, 70, generator=generator).to(device, dtype, memory_format=layout)
+        b = torch.linspace(-1.5, 1.5, 8).to(device, dtype)
+        assert forward_error(x, b, fu, fd, up, dice.choice([0.2, 1])) < LIMITS[dtype], (fu, fd)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("up", "fd", "padding"), LAYERS)
+def test_channels_last_with_more_strips_than_multiprocessors(gpu_server, up, fd, padding):
+    x = torch.randn(12, 91, 30, 60, device="cuda").half()
+    inputs = x.contiguous(memory_format=torch.channels_last), x[0, :, 0, 0].clone()
+    ours, composed = layer(up, fd, padding, "cuda")
+    got = results(ours, torch.float16, inputs)
+    assert error(got[0], composed(*(t.double() for t in inputs))) < LIMITS[torch.float16]
+    planar = results(ours, torch.float16, (x, inputs[1]))
+    assert max(map(error, got, (t.double() for t in planar))) < LIMITS[torch.float16]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", LIMITS)
+@pytest.mark.parametrize(
+    ("taps", "up", "down"), [(4, 1, 1), (4, 2, 1), (4, 1, 2), (12, 2, 1), (12, 1, 2)]
+)
+def test_upfirdn2d_on_enough_rows_for_tall_ribbons(gpu_server, taps, up, down, dtype):
+    """One of the two passes has aligned rows, and the other has not."""
+    x = torch.randn(2, 64, 300, 512, device="cuda").to(dtype)
+    f = torch.randn([taps] * (2 if taps == 4 else 1), device="cuda") / taps
+    arguments = {"f": f, "up": up, "down": down, "padding": [taps // 2] * 4}
+    arguments |= {"flip_filter": False, "gain": 1}
+    ours, composed = (functools.partial(m.upfirdn2d, **arguments) for m in (ops, compositions))
+    truth = results(composed, torch.float64, [x])
+    assert max(map(error, results(ours, dtype, [x]), truth)) < LIMITS[dtype]
+
+
 @pytest.mark.parametrize(("up", "fd", "padding"), LAYERS)
 def test_what_the_clamp_catches_does_not_overflow(server, device, up, fd, padding):
     x = (torch.randn(2, 3, 50, 50, device=device).sign() * 65504).half()

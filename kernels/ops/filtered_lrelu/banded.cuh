@@ -32,7 +32,7 @@
 #pragma once
 
 #include "kernels/cuda/tensor_core.cuh"
-#include "kernels/ops/filtered_lrelu/padded_filter.cuh"
+#include "kernels/ops/filtered_lrelu/scaled_taps.cuh"
 #include "kernels/ops/filtered_lrelu/variant.h"
 
 namespace outboard::filtered_lrelu {
@@ -60,48 +60,6 @@ __device__ __forceinline__ int RowAt(int index) { return index % 8 * 2 + index /
 __device__ __forceinline__ int ColumnAt(int index) {
   return index % 8 / 2 * 4 + index / 8 * 2 + index % 2;
 }
-
-// A filter's taps in shared memory, times a power of two that keeps its sums within 16 bits.
-class ScaledTaps {
- public:
-  static constexpr int kFloats = 160;
-
-  // The whole block must call this, and then synchronise.
-  __device__ static void Fill(float* table, const PaddedFilter& filter, Stage stage) {
-    for (auto i = static_cast<int>(threadIdx.x); i < kFloats; i += static_cast<int>(blockDim.x)) {
-      table[i] = filter(i / stage.taps(), i % stage.taps());
-    }
-  }
-
-  // The taps fall into `phases` sets per axis, of which an output meets one. The scale brings the
-  // largest sum of a set's magnitudes to between 1 and 2. The whole warp must call this.
-  __device__ __forceinline__ ScaledTaps(const float* table, Stage stage, int phases)
-      : table_(table), side_(stage.taps()) {
-    float largest = 0;
-#pragma unroll
-    for (int phase = 0; phase < (stage.separable ? phases : phases * phases); ++phase) {
-      float sum = 0;
-      for (int i = Lane::Own().number(); i < (stage.separable ? kWarpSize : kFloats);
-           i += kWarpSize) {
-        if (i / side_ % phases * phases + i % phases == phase) sum += fabsf(table[i]);
-      }
-      largest = fmaxf(largest, SumLanes(sum));
-    }
-    constexpr unsigned kExponent = 0x7f800000;
-    const float power = __uint_as_float(__float_as_uint(largest) & kExponent);
-    scale = power > 0 && isfinite(power) ? 1 / power : 1;
-  }
-
-  __device__ float operator()(int t, int s = 0) const {
-    return Within(t, side_) ? table_[s * side_ + t] * scale : 0;
-  }
-
-  float scale;
-
- private:
-  const float* table_;
-  int side_;
-};
 
 // `entry(row, column)` gives the matrix.
 template <class T, class Entry>
@@ -134,7 +92,13 @@ struct Extents {
   static constexpr int kBlocks = (kTiles - 1) * 2 / kUp + 2, kNewRows = 4 / kUp;
   struct Input {
     Pair data[kNewRows + 1][kBlocks];
-    Pair bias[kNewRows + 1][kBlocks];  // Zero outside the plane.
+    // The bias is zero outside the plane. As whole blocks, it would take as many registers again.
+    Pair row_bias[kNewRows + 1];
+    unsigned columns;  // From ColumnsWithin.
+
+    __device__ Pair Bias(int row, int block) const {
+      return (columns >> block & 1) != 0 ? row_bias[row] : 0;
+    }
   };
 };
 
@@ -154,14 +118,14 @@ constexpr int PitchFor(int pairs) { return (pairs / 4 | 1) * 4; }
 template <class T, class E, bool kAddsBias>
 class SeparableUp {
  public:
+  using Taps = ScaledTaps<T, kTapsPerPhase * E::kUp, true, E::kUp>;
   static constexpr int kSharedPairs = 0;
 
   // The vertical pass is further multiplied by `first_scale`, and the horizontal one by
   // `last_scale`.
-  __device__ __forceinline__ SeparableUp(const ScaledTaps& taps, float first_scale,
-                                         float last_scale, const Origin& y, const Origin& x,
-                                         Pair* /*shared*/)
-      : scale(taps.scale * taps.scale * first_scale * last_scale) {
+  __device__ __forceinline__ SeparableUp(const Taps& taps, float first_scale, float last_scale,
+                                         const Origin& y, const Origin& x, Pair* /*shared*/)
+      : scale(taps.scale() * taps.scale() * first_scale * last_scale) {
 #pragma unroll
     for (int i = 0; i < kPhases; ++i) {
       vertical_[i] = MakeLeft<T>([&](int m, int k) {
@@ -211,7 +175,7 @@ class SeparableUp {
       Pair(&raised)[2] = raised_[band][block];
       if constexpr (kAddsBias) {
         Product sum;
-        AddProduct<T>(sum, taps, {input.bias[row][block], input.bias[row + 1][block]});
+        AddProduct<T>(sum, taps, {input.Bias(row, block), input.Bias(row + 1, block)});
         AddProduct<T>(sum, taps, data);
         raised[0] = Rounded<T>(sum, 0);
         raised[1] = Rounded<T>(sum, 1);
@@ -236,13 +200,13 @@ class SeparableUp {
 template <class T, class E>
 class FullUp {
  public:
+  using Taps = ScaledTaps<T, kTapsPerPhase * E::kUp, false, E::kUp>;
   static_assert(E::kUp == 2);
   static constexpr int kPitch = PitchFor(4 * E::kBlocks), kSharedPairs = 24 * kPitch;
 
-  __device__ __forceinline__ FullUp(const ScaledTaps& taps, float /*first_scale*/,
-                                    float /*last_scale*/, const Origin& /*y*/, const Origin& x,
-                                    Pair* shared)
-      : scale(taps.scale), shared_(shared) {
+  __device__ __forceinline__ FullUp(const Taps& taps, float /*first_scale*/, float /*last_scale*/,
+                                    const Origin& /*y*/, const Origin& x, Pair* shared)
+      : scale(taps.scale()), shared_(shared) {
 #pragma unroll
     for (int s = 0; s < 2 * kTapsPerPhase; ++s) {
 #pragma unroll
@@ -315,6 +279,7 @@ class SeparableDown {
                        kGroups = 2 / kBands;  // A group is 8 rows of results.
 
  public:
+  using Taps = ScaledTaps<T, kTapsPerPhase * E::kDown, true, 1>;
   static constexpr int kSharedPairs = 0, kLag = 8, kResults = kParts * kGroups * 2;
 
   __device__ static int RowOf(Lane lane, int index) {
@@ -324,9 +289,9 @@ class SeparableDown {
     return index / 2 / kGroups * 16 + 2 * lane.g;
   }
 
-  __device__ __forceinline__ SeparableDown(const ScaledTaps& taps, const Origin& y, const Origin& x,
+  __device__ __forceinline__ SeparableDown(const Taps& taps, const Origin& y, const Origin& x,
                                            Pair* /*shared*/)
-      : scale(taps.scale * taps.scale) {
+      : scale(taps.scale() * taps.scale()) {
 #pragma unroll
     for (int i = 0; i < kSpan; ++i) {
       horizontal_[i] = MakeLeft<T>([&](int m, int k) {
@@ -403,15 +368,16 @@ class FullDown {
   static constexpr int kRing = 24, kPitch = PitchFor(8 * E::kTiles);
 
  public:
+  using Taps = ScaledTaps<T, kTapsPerPhase * E::kDown, false, 1>;
   static_assert(E::kDown == 2);
   static constexpr int kSharedPairs = 2 * kRing * kPitch, kLag = 6, kResults = E::kWidth / 4;
 
   __device__ static int RowOf(Lane lane, int index) { return index % 2 * 8 + lane.g; }
   __device__ static int ColumnOf(Lane lane, int index) { return index / 2 * 8 + 2 * lane.t; }
 
-  __device__ __forceinline__ FullDown(const ScaledTaps& taps, const Origin& y, const Origin& x,
+  __device__ __forceinline__ FullDown(const Taps& taps, const Origin& y, const Origin& x,
                                       Pair* shared)
-      : scale(taps.scale), shared_(shared), row_offset_(y.offset) {
+      : scale(taps.scale()), shared_(shared), row_offset_(y.offset) {
 #pragma unroll
     for (int s = 0; s < 2 * kTapsPerPhase; ++s) {
 #pragma unroll

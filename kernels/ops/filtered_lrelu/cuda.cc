@@ -12,7 +12,10 @@ const Tiling& LaunchKernel(const Plan& plan, const Buffers& buffers, cudaStream_
   if (plan.variant >= 0) {
     const auto launch =
         plan.dtype == DType::kFloat16 ? LaunchTensorCore<Half> : LaunchTensorCore<BFloat16>;
-    if (launch(plan, buffers, stream)) return plan.strips;
+    if (launch(plan, buffers, stream)) {
+      if (plan.order == 0) RepeatIfTrialFailed(plan, buffers, stream);
+      return plan.strips;
+    }
   }
   const std::array launchers = {LaunchGeneral, LaunchPointwise, LaunchPolyphase, LaunchMarch};
   launchers[static_cast<int>(plan.kernel)](plan, buffers, stream);

@@ -47,6 +47,7 @@ struct Plan {
   Tiling tiling;
   int variant = -1;  // A row of tuning::kVariants, which a GPU with tensor cores takes instead.
   Tiling strips;
+  Tiling repeat;  // The polyphase kernel's, for filters that tensor cores would round too coarsely.
 };
 
 struct Family {

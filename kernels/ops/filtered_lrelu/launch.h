@@ -14,5 +14,7 @@ void LaunchMarch(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
 // False if this GPU cannot run it.
 template <class T>
 bool LaunchTensorCore(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
+// Follows it in a forward call, and runs the polyphase kernel if need be (see trial.cuh).
+void RepeatIfTrialFailed(const Plan& plan, const Buffers& buffers, cudaStream_t stream);
 
 }  // namespace outboard::filtered_lrelu

@@ -5,7 +5,7 @@
 
 #include "kernels/cuda/address.cuh"
 #include "kernels/ops/filtered_lrelu/banded.cuh"
-#include "kernels/ops/filtered_lrelu/task.h"
+#include "kernels/ops/filtered_lrelu/tiles.cuh"
 
 namespace outboard::filtered_lrelu {
 
@@ -16,32 +16,10 @@ __device__ __forceinline__ uint32_t Permute(uint32_t low, uint32_t high, uint32_
   return picked;
 }
 
-// With channels last, a block's 8 warps compute 8 neighbouring channels. A warp that loaded its own
-// channel would use 2 bytes of each pixel. So in memory, lane 4g + t of warp w stands in for lane
-// 4w + t of warp g, and 8 lanes touch 16 adjacent bytes:
-//
-//   lane 4g + t of warp w    channel    place in the input or among the results
-//   computes                 w          that of lane 4g + t
-//   loads and stores         g          that of lane 4w + t
-//
-// Swap is the transposition between the two. Its pitch keeps a warp's lanes in different banks.
-struct StandIn {
-  static constexpr int kPitch = kWarpSize + 4, kPairsPerRegister = kChannelsLastWarps * kPitch;
-
-  // Swaps the registers between the two. The whole block must call it, and must synchronise before
-  // it uses `shared` again.
-  template <int N>
-  __device__ __forceinline__ static void Swap(Pair (&values)[N], Pair* shared) {
-    const auto warp = static_cast<int>(threadIdx.x / kWarpSize);
-    const Lane lane = Lane::Own();
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      shared[i * kPairsPerRegister + lane.g * kPitch + 4 * warp + lane.t] = values[i];
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      values[i] = shared[i * kPairsPerRegister + warp * kPitch + lane.number()];
-  }
+// Where a strip lies in the result, and where its input starts.
+struct StripBounds {
+  int top, left, rows, columns;
+  int in_top, in_left;
 };
 
 // A bit for each block in which this lane's column lies in the plane.
@@ -134,16 +112,63 @@ class Reader {
   Pair padding_;
 };
 
+// A strip's input, step by step. The channel may lie beyond the last one. With kAddsBias the blocks
+// come with the bias, and times Scale::kValue.
+template <class T, class E, bool kChannelsLast, bool kAddsBias, class Scale>
+class StripIntake {
+ public:
+  __device__ __forceinline__ StripIntake(const Task<T>& task, int image, int channel,
+                                         const StripBounds& strip, Lane lane)
+      : reader_(task.input, Exists(task, channel) ? task.input.Plane(image, channel) : nullptr,
+                lane, strip.in_top, strip.in_left,
+                kAddsBias && Exists(task, channel) ? task.Bias(channel) : 0) {}
+
+  // Starts the loads for the first step. That step has none before it, so the row of blocks that it
+  // would have kept is loaded here too.
+  __device__ __forceinline__ void Start() {
+    reader_.Clear(first_);
+    reader_.Clear(raw_);
+    reader_.Load(first_);
+    reader_.Load(raw_);
+  }
+  __device__ __forceinline__ void TakeFirst(Pair (&blocks)[E::kBlocks]) const {
+    reader_.template Finish<kAddsBias>(first_, Scale::kValue, blocks);
+  }
+  __device__ __forceinline__ void Take(Pair (&blocks)[E::kNewRows * E::kBlocks]) const {
+    reader_.template Finish<kAddsBias>(raw_, Scale::kValue, blocks);
+  }
+  // Starts the loads for the next step.
+  __device__ __forceinline__ void Prefetch() { reader_.Load(raw_); }
+
+ private:
+  __device__ static bool Exists(const Task<T>& task, int channel) {
+    return !kChannelsLast || channel < task.channels;
+  }
+
+  Reader<T, E, kChannelsLast> reader_;
+  uint32_t first_[1][2][E::kBlocks];
+  uint32_t raw_[E::kNewRows][2][E::kBlocks];
+};
+
 // Stores those of a step's results that lie within the strip.
 template <class T, class Down, bool kChannelsLast>
 struct Writer {
-  T* corner;  // Of the strip.
-  int pitch, stride;
-  int rows, columns;
-  Lane lane;
+  T* corner = nullptr;  // Of the strip.
+  int pitch = 0, stride = 0;
+  int rows = 0, columns = 0;
 
-  // `top` is the step's first row within the strip.
-  __device__ __forceinline__ void Store(const Pair (&results)[Down::kResults], int top) const {
+  Writer() = default;
+  __device__ __forceinline__ Writer(const Task<T>& task, int image, int channel,
+                                    const StripBounds& strip)
+      : corner(task.output.Plane(image, channel) + task.output.Offset(strip.top, strip.left)),
+        pitch(static_cast<int>(task.output.Offset(1, 0))),
+        stride(kChannelsLast ? static_cast<int>(task.output.pixel_stride) : 1),
+        rows(strip.rows),
+        columns(!kChannelsLast || channel < task.channels ? strip.columns : 0) {}
+
+  // `top` is the step's first row within the strip, and `lane` the one that computed the results.
+  __device__ __forceinline__ void Store(const Pair (&results)[Down::kResults], int top,
+                                        Lane lane = Lane::Own()) const {
     T* first = At(corner + int64_t{top} * pitch,
                   Down::RowOf(lane, 0) * pitch + Down::ColumnOf(lane, 0) * stride);
     const int room = columns - Down::ColumnOf(lane, 0);
@@ -169,6 +194,15 @@ struct Writer {
       });
     }
   }
+};
+
+// With planar data, a warp loads and stores for itself.
+template <class T, class Down, class Intake>
+struct DirectIo : Intake, Writer<T, Down, false> {  // NOLINT(misc-multiple-inheritance)
+  __device__ __forceinline__ DirectIo(const Task<T>& task, const Tile& tile,
+                                      const StripBounds& strip)
+      : Intake(task, tile.image, tile.channel, strip, Lane::Own()),
+        Writer<T, Down, false>(task, tile.image, tile.channel, strip) {}
 };
 
 // A step's signs pass through shared memory as [word][row], so that lanes move whole words to and

@@ -5,7 +5,8 @@
 // its operand. A warp therefore goes from the input through z to the result in registers, and z,
 // the largest of the three, is never stored. Only a 2-D filter, whose rows each need the data
 // shifted, takes a turn through shared memory. The price is that the taps, and the values between
-// two passes, are rounded to 16 bits.
+// two passes, are rounded to 16 bits. scaled_taps.cuh makes the taps round well, and trial.cuh
+// catches the filters for which that is not enough.
 //
 // The result is cut into strips, each a few dozen columns of one plane; tall ones are also cut
 // across. A warp walks down a strip in steps of 32 rows of z, and within a step it goes from left
@@ -35,18 +36,19 @@
 //   Row            Carries a row of tuning::kVariants: the factors, which filters are separable,
 //                  and the strip's width.
 //   kChannelsLast  A thread block's 8 warps walk the same strip of 8 neighbouring channels, and
-//                  load and store for each other (see StandIn). Otherwise warps work alone.
+//                  4 more load and store for them (relay.cuh). Otherwise warps work alone.
 //   kMasks         The call is a derivative, which multiplies z by the factors that the saved signs
 //                  select. Otherwise it activates z, and saves the signs if they are wanted.
 //
 // Latency bounds the kernel. On an H100 its registers allow 8 warps an SM, so issue slots are 43%
-// busy, tensor cores 27 to 47% and memory 20 to 48%. With channels last, 8 channels are 16 bytes,
-// so each access uses half of a 32-byte sector.
+// busy, tensor cores 27 to 47% and memory 20 to 48%. With channels last, each request to the L2
+// cache carries only 8 channels, or 16 bytes, so the path to it is over half busy too.
 #pragma once
 
 #include "kernels/ops/filtered_lrelu/launch.h"
-#include "kernels/ops/filtered_lrelu/strip_io.cuh"
+#include "kernels/ops/filtered_lrelu/relay.cuh"
 #include "kernels/ops/filtered_lrelu/tiles.cuh"
+#include "kernels/ops/filtered_lrelu/trial.cuh"
 
 namespace outboard::filtered_lrelu {
 
@@ -56,11 +58,12 @@ struct StripWork {
   Tiles<float> tiles;  // The strips, which are tiles of the result and not of z.
   PaddedFilter up, down;
   Origin y, x;
-  int tiles_each;  // Strips per warp; with channels last, per block.
+  int* failed;     // For each trial.
+  int tiles_each;  // Strips per planar warp.
 };
 
-// One warp's state. The constructor builds the filters' matrices, which then serve all of its
-// strips.
+// RunBlock gives each warp its job. An object is one walking warp's state: the constructor builds
+// the filters' matrices, which then serve all of its strips.
 template <class T, class Row, bool kChannelsLast, bool kMasks>
 class StripWalker {
   static constexpr Variant V = Row::kVariant;
@@ -73,51 +76,114 @@ class StripWalker {
   using Act = std::conditional_t<kMasks, Masker<T, E>, Activator<T, E>>;
 
   static constexpr int kNewBlocks = E::kNewRows * E::kBlocks;
-  // Shared memory holds these for each warp in turn, and then the block's two areas for StandIn:
-  // one for the input and one for the results.
   static constexpr int kWarpPairs = Up::kSharedPairs + Down::kSharedPairs + Act::kSharedPairs;
-  static constexpr int kSwapPairs =
-      kChannelsLast ? (kNewBlocks + Down::kResults) * StandIn::kPairsPerRegister : 0;
   // Forward, no sum before the clamp may overflow. A pass of scaled taps can nearly double a value,
   // so each pass of the up filter is halved. Gradients need the small end of the range more.
   static constexpr float kHeadroom = kMasks ? 1 : 0.5F;
   static constexpr float kInputScale = kHeadroom * Act::kSign;
   static constexpr int kSteadyTiles = kStrip.steady_tiles;
+  struct InputScale {  // nvcc takes no float as a template's argument.
+    static constexpr float kValue = kInputScale;
+  };
+  using Intake = StripIntake<T, E, kChannelsLast, !kBiasApart, InputScale>;
 
  public:
   static constexpr int kWarps = kChannelsLast ? kChannelsLastWarps : kPlanarWarps;
-  static constexpr int kBlocksPerSm = kStrip.blocks_per_sm;
-  static constexpr int kSharedBytes = (kWarps * kWarpPairs + kSwapPairs) * sizeof(Pair);
+  static constexpr int kThreads = (kWarps + (kChannelsLast ? kCouriers : 0)) * kWarpSize;
+  static constexpr int kBlocksPerSm = kChannelsLast ? 1 : 2;  // Caps the registers.
+  static constexpr int kTrialBlocks = kMasks ? 0 : kTrials;   // They come first in the grid.
 
-  __device__ __forceinline__ StripWalker(const StripWork<T>& work, const float* up_taps,
-                                         const float* down_taps, Pair* shared)
-      : work_(work),
-        task_(work.task),
-        warp_(__shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarpSize), 0)),
-        swap_(shared + kWarps * kWarpPairs),
-        up_(ScaledTaps(up_taps, {E::kUp, kUpSeparable}, E::kUp), kBiasApart ? kInputScale : 1,
-            kHeadroom, work.y, work.x, shared + warp_ * kWarpPairs),
-        down_(ScaledTaps(down_taps, {E::kDown, kDownSeparable}, 1), work.y, work.x,
-              shared + warp_ * kWarpPairs + Up::kSharedPairs),
-        z_scale_((kBiasApart ? 1 : kInputScale) * up_.scale / work.up.filter.gain),
-        act_(task_.activation, z_scale_, work.x.z,
-             shared + (warp_ + 1) * kWarpPairs - Act::kSharedPairs),
-        out_scale_(task_.activation.gain * work.down.filter.gain / (z_scale_ * down_.scale)) {}
+  struct Shared {
+    typename Up::Taps up_taps;
+    typename Down::Taps down_taps;
+    union {
+      struct {
+        Pair warps[kWarps][kWarpPairs];
+        std::conditional_t<kChannelsLast, Mailbox<E, Down>, char> mailbox;
+      };
+      std::conditional_t<kMasks, char, Trial<T, E::kUp, E::kDown>> trial;
+    };
+  };
 
-  // A block has a range of consecutive strips. Planar warps take them in turn; with channels last,
-  // all warps take each one together.
-  __device__ __forceinline__ void Run() {
-    const int sharing = kChannelsLast ? 1 : kWarps;
-    const int64_t first =
-        int64_t{blockIdx.x} * sharing * work_.tiles_each + (kChannelsLast ? 0 : warp_);
-    const int64_t end =
-        min(first + int64_t{sharing} * work_.tiles_each, int64_t{work_.tiles.count});
-    for (int64_t index = first; index < end; index += sharing)
-      Walk(work_.tiles[static_cast<int>(index)]);
+  __device__ __forceinline__ static void RunBlock(const StripWork<T>& work, Shared& shared) {
+    const int warp = __shfl_sync(kWholeWarp, static_cast<int>(threadIdx.x / kWarpSize), 0);
+    // Derivatives have no fixed limit, and keep to powers of two.
+    if (warp == 0) shared.up_taps.template Fill<!kMasks>(work.up);
+    if (warp == 1) shared.down_taps.template Fill<!kMasks>(work.down);
+    __syncthreads();
+    if constexpr (!kMasks) {
+      if (const auto trial = static_cast<int>(blockIdx.x); trial < kTrials) {
+        const bool failed = shared.trial.Fails(trial, shared.up_taps, shared.down_taps, work.y,
+                                               work.x, work.task.activation.slope);
+        if (threadIdx.x == 0) work.failed[trial] = failed ? 1 : 0;
+        return;
+      }
+    }
+    if constexpr (kChannelsLast) {
+      if (warp >= kWarps) {
+        Courier<T, E, Down, Intake> courier(work.task, shared.mailbox, warp - kWarps);
+        ForEachStrip(work, warp, [&](const Tile& tile, const StripBounds& strip) {
+          courier.Serve(tile, strip);
+        });
+        courier.Finish();
+        return;
+      }
+      Turn::OfCouriers().Give();
+      StripWalker walker(work, shared, warp);
+      Turn::OfWalker(warp).Await();
+      ForEachStrip(work, warp, [&](Tile tile, const StripBounds& strip) {
+        tile.channel = tile.channel * kWarps + warp;
+        walker.Walk(tile, strip, RelayedIo<E, Down>{shared.mailbox, warp});
+      });
+      Turn::OfCouriers().Give();
+    } else {
+      StripWalker walker(work, shared, warp);
+      ForEachStrip(work, warp, [&](const Tile& tile, const StripBounds& strip) {
+        walker.Walk(tile, strip, DirectIo<T, Down, Intake>(work.task, tile, strip));
+      });
+    }
   }
 
  private:
-  static constexpr bool kUpSeparable = V.up.separable, kDownSeparable = V.down.separable;
+  static constexpr bool kDownSeparable = V.down.separable;
+
+  __device__ __forceinline__ StripWalker(const StripWork<T>& work, Shared& shared, int warp)
+      : work_(work),
+        task_(work.task),
+        up_(shared.up_taps, kBiasApart ? kInputScale : 1, kHeadroom, work.y, work.x,
+            shared.warps[warp]),
+        down_(shared.down_taps, work.y, work.x, shared.warps[warp] + Up::kSharedPairs),
+        z_scale_((kBiasApart ? 1 : kInputScale) * up_.scale / work.up.filter.gain),
+        act_(task_.activation, z_scale_, work.x.z,
+             shared.warps[warp] + kWarpPairs - Act::kSharedPairs),
+        out_scale_(task_.activation.gain * work.down.filter.gain / (z_scale_ * down_.scale)) {}
+
+  // A planar block has a range of consecutive strips, which its warps take in turn. With channels
+  // last, each multiprocessor has one block for the whole call. Neighbouring strips share sectors
+  // of memory there, so they go to different blocks, which take them at the same time.
+  template <class Visit>
+  __device__ __forceinline__ static void ForEachStrip(const StripWork<T>& work, int warp,
+                                                      Visit visit) {
+    const int64_t block = blockIdx.x - kTrialBlocks;
+    const int64_t first = kChannelsLast ? block : block * kWarps * work.tiles_each + warp;
+    const int64_t stride = kChannelsLast ? gridDim.x - kTrialBlocks : kWarps;
+    const int64_t end = kChannelsLast
+                            ? work.tiles.count
+                            : min(first + stride * work.tiles_each, int64_t{work.tiles.count});
+    for (int64_t index = first; index < end; index += stride) {
+      const Tile tile = work.tiles[static_cast<int>(index)];
+      const int top = tile.y * work.tiles.height;
+      const int left = tile.x * work.tiles.width;
+      visit(tile,
+            StripBounds{
+                .top = top,
+                .left = left,
+                .rows = min(work.tiles.height, static_cast<int>(work.task.output.height) - top),
+                .columns = min(work.tiles.width, static_cast<int>(work.task.output.width) - left),
+                .in_top = work.y.in + top * E::kDown / E::kUp,
+                .in_left = work.x.in + left * E::kDown / E::kUp});
+    }
+  }
 
   // The signs that a strip may read or write. `present` is false for a channel that does not exist.
   __device__ __forceinline__ SignRows SignsOf(const Tile& tile, int z_top, int z_left,
@@ -144,58 +210,27 @@ class StripWalker {
     return signs;
   }
 
-  __device__ __forceinline__ void Walk(Tile tile) {
-    // A thread computes as lane `own` of `tile.channel`, and loads and stores as `lane` of
-    // `channel`. The two differ only with channels last, where either channel may lie beyond the
-    // last one.
+  // Io is a DirectIo or a RelayedIo. With channels last, the channel may lie beyond the last one.
+  template <class Io>
+  __device__ __forceinline__ void Walk(const Tile& tile, const StripBounds& strip, Io io) {
     const Lane own = Lane::Own();
-    const Lane lane = kChannelsLast ? Lane{warp_, own.t} : own;
-    const int channel = kChannelsLast ? tile.channel * kWarps + own.g : tile.channel;
-    if (kChannelsLast) tile.channel = tile.channel * kWarps + warp_;
-    const bool moves = !kChannelsLast || channel < task_.channels;
     const bool computes = !kChannelsLast || tile.channel < task_.channels;
-
-    // The strip in the result, then in z, then in the input.
-    const int top = tile.y * work_.tiles.height;
-    const int left = tile.x * work_.tiles.width;
-    const int rows = min(work_.tiles.height, static_cast<int>(task_.output.height) - top);
-    const int columns = min(work_.tiles.width, static_cast<int>(task_.output.width) - left);
-    const int z_top = work_.y.z + top * E::kDown;
-    const int z_left = work_.x.z + left * E::kDown;
+    const int rows = strip.rows;
+    const int columns = strip.columns;
+    const int z_top = work_.y.z + strip.top * E::kDown;
+    const int z_left = work_.x.z + strip.left * E::kDown;
     const int z_columns = min((columns - 1 + kTapsPerPhase) * E::kDown + work_.x.offset,
                               static_cast<int>(task_.sign_words) * 16 - z_left);
     const SignRows signs = SignsOf(tile, z_top, z_left, computes);
-    int in_row = work_.y.in + top * E::kDown / E::kUp;
-    const int in_left = work_.x.in + left * E::kDown / E::kUp;
-    Reader<T, E, kChannelsLast> reader(
-        task_.input, moves ? task_.input.Plane(tile.image, channel) : nullptr, lane, in_row,
-        in_left, moves && !kBiasApart ? task_.Bias(channel) : 0);
+    int in_row = strip.in_top;
     const float bias = computes && kBiasApart ? task_.Bias(tile.channel) : 0;
     const unsigned in_columns =
-        ColumnsWithin<E>(in_left + own.g, static_cast<int>(task_.input.width));
-    const Writer<T, Down, kChannelsLast> writer = {
-        task_.output.Plane(tile.image, channel) + task_.output.Offset(top, left),
-        static_cast<int>(task_.output.Offset(1, 0)),
-        kChannelsLast ? static_cast<int>(task_.output.pixel_stride) : 1,
-        rows,
-        moves ? columns : 0,
-        lane};
+        ColumnsWithin<E>(strip.in_left + own.g, static_cast<int>(task_.input.width));
 
-    // Starts the loads for the first step. That step has none before it, so the row of blocks that
-    // it would have kept is loaded here too.
-    uint32_t first_raw[1][2][E::kBlocks];
-    uint32_t raw[E::kNewRows][2][E::kBlocks];
-    reader.Clear(first_raw);
-    reader.Clear(raw);
-    reader.Load(first_raw);
-    reader.Load(raw);
+    io.Start();
     act_.Prefetch(signs, z_top);
     Pair kept[E::kBlocks];
-    reader.template Finish<!kBiasApart>(first_raw, kInputScale, kept);
-    if constexpr (kChannelsLast) {
-      StandIn::Swap(kept, swap_);
-      __syncthreads();
-    }
+    io.TakeFirst(kept);
 
     // A step makes the 32 rows of z from `z_row`, and finishes the strip's rows from `row`. In the
     // first step, the rows above the strip hold leftovers, and are neither stored nor summed.
@@ -206,15 +241,14 @@ class StripWalker {
       // Takes the input and signs that were requested a step ago, and at once requests the next
       // step's. With so few warps, only this step's own work can hide the wait for them.
       Pair fresh[kNewBlocks];
-      reader.template Finish<!kBiasApart>(raw, kInputScale, fresh);
+      io.Take(fresh);
       act_.Begin();
       if (row + kStepRows / E::kDown < rows) {
-        reader.Load(raw);
+        io.Prefetch();
         act_.Prefetch(signs, z_row + kStepRows);
       }
-      if constexpr (kChannelsLast) StandIn::Swap(fresh, swap_);
 
-      // Stacks the kept and the fresh blocks. Only with kBiasApart does anything read `input.bias`;
+      // Stacks the kept and the fresh blocks. Only with kBiasApart does anything read their bias;
       // otherwise the compiler drops it.
       typename E::Input input;
       Arrange(kept, fresh, input);
@@ -239,9 +273,7 @@ class StripWalker {
       });
       // Writes the step's signs, if it makes any, and its results.
       act_.End(signs, z_row);
-      if constexpr (kChannelsLast)
-        StandIn::Swap(results, swap_ + kNewBlocks * StandIn::kPairsPerRegister);
-      writer.Store(results, row);
+      io.Store(results, row);
     }
     // Each strip leaves one partial sum, and a second kernel adds those in a fixed order.
     if (kMasks && task_.sums) {
@@ -270,13 +302,10 @@ class StripWalker {
     const auto at = [&](int row) {
       return Within(top + row, static_cast<int>(task_.input.height)) ? bias : 0;
     };
+    input.columns = columns;
 #pragma unroll
-    for (int row = 0; row <= E::kNewRows; ++row) {
-      const Pair pair = MakePair<T>(at(8 * row), at(8 * row + 1));
-#pragma unroll
-      for (int block = 0; block < E::kBlocks; ++block)
-        input.bias[row][block] = (columns >> block & 1) != 0 ? pair : 0;
-    }
+    for (int row = 0; row <= E::kNewRows; ++row)
+      input.row_bias[row] = MakePair<T>(at(8 * row), at(8 * row + 1));
   }
 
   // Takes each tile of z through all three stages before it makes the next, so that few are in
@@ -299,8 +328,6 @@ class StripWalker {
 
   const StripWork<T>& work_;
   const Task<T>& task_;
-  int warp_;
-  Pair* swap_;
   Up up_;
   Down down_;
   float z_scale_;  // The registers hold z times this, which is negative forward.
@@ -309,17 +336,13 @@ class StripWalker {
 };
 
 template <class T, class Row, bool kChannelsLast, bool kMasks>
-__global__ void __launch_bounds__(StripWalker<T, Row, kChannelsLast, kMasks>::kWarps* kWarpSize,
+__global__ void __launch_bounds__(StripWalker<T, Row, kChannelsLast, kMasks>::kThreads,
                                   StripWalker<T, Row, kChannelsLast, kMasks>::kBlocksPerSm)
     WalkStrips(const __grid_constant__ StripWork<T> work) {
   if constexpr (kCompiledCapability >= kOldestTensorCores<T>) {
-    constexpr Variant V = Row::kVariant;
+    using Walker = StripWalker<T, Row, kChannelsLast, kMasks>;
     extern __shared__ __align__(kPackBytes) Pair strip_storage[];
-    __shared__ float taps[2][ScaledTaps::kFloats];
-    ScaledTaps::Fill(taps[0], work.up, V.up);
-    ScaledTaps::Fill(taps[1], work.down, V.down);
-    __syncthreads();
-    StripWalker<T, Row, kChannelsLast, kMasks>(work, taps[0], taps[1], strip_storage).Run();
+    Walker::RunBlock(work, *reinterpret_cast<typename Walker::Shared*>(strip_storage));
   }
 }
 
@@ -327,7 +350,8 @@ template <class T, class Row, bool kChannelsLast, bool kMasks>
 bool LaunchStrips(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
   using Walker = StripWalker<T, Row, kChannelsLast, kMasks>;
   constexpr auto kKernel = WalkStrips<T, Row, kChannelsLast, kMasks>;
-  if (!Enable<kKernel>(Walker::kSharedBytes, kOldestTensorCores<T>)) return false;
+  constexpr int kSharedBytes = sizeof(typename Walker::Shared);
+  if (!Enable<kKernel>(kSharedBytes, kOldestTensorCores<T>)) return false;
   StripWork<T> work{
       .task = {plan, buffers},
       .tiles = {plan, plan.strips, buffers, kChannelsLast ? Walker::kWarps : 1},
@@ -336,14 +360,19 @@ bool LaunchStrips(const Plan& plan, const Buffers& buffers, cudaStream_t stream)
       // FullUp needs a vertical phase of 1, and a lane's four columns must be one byte of signs.
       .y = {plan.up.y, plan.down.y, plan.up.separable ? 1 : 2, plan.up.y.pad - 1},
       .x = {plan.up.x, plan.down.x, 4},
+      .failed = reinterpret_cast<int*>(buffers.workspace),
   };
-  // Short strips go several to a warp, as long as enough warps remain to fill the GPU.
-  const int64_t steps = CeilDiv((plan.strips.height + kLongestLag) * plan.down.y.down, kStepRows);
-  const int64_t warps = int64_t{work.tiles.count} * (kChannelsLast ? Walker::kWarps : 1);
-  work.tiles_each = static_cast<int>(std::clamp<int64_t>(
-      warps / tuning::kFewestWarps, 1, CeilDiv<int64_t>(tuning::kStepsPerWarp, steps)));
-  const unsigned blocks = ExactBlocks(CeilDiv(warps, Walker::kWarps * work.tiles_each));
-  Launch(kKernel, {blocks, Walker::kWarps * kWarpSize, Walker::kSharedBytes}, stream, work);
+  int blocks = std::min(work.tiles.count, CurrentCard().processors);
+  if constexpr (!kChannelsLast) {
+    // Short strips go several to a warp, as long as enough warps remain to fill the GPU.
+    const int steps =
+        CeilDiv((plan.strips.height + kLongestLag) * Row::kVariant.down.factor, kStepRows);
+    work.tiles_each = std::clamp(work.tiles.count / tuning::kFewestWarps, 1,
+                                 CeilDiv(tuning::kStepsPerWarp, steps));
+    blocks = CeilDiv(work.tiles.count, Walker::kWarps * work.tiles_each);
+  }
+  Launch(kKernel, {ExactBlocks(blocks + Walker::kTrialBlocks), Walker::kThreads, kSharedBytes},
+         stream, work);
   return true;
 }
 

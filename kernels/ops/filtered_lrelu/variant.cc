@@ -1,6 +1,7 @@
 #include "kernels/ops/filtered_lrelu/variant.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "kernels/core/planner.h"
 #include "kernels/ops/filtered_lrelu/march/layout.h"
@@ -30,7 +31,7 @@ bool IsModest(const Plan& plan) {
 }
 
 // Sets the variant and its strips, if the tensor-core kernel has one for the call.
-void ChooseVariant(Plan& plan) {
+void ChooseVariant(Planner& planner, Plan& plan) {
   // It takes the larger of z and slope·z, and compares with the clamp in 16 bits.
   const double bound = plan.clamp / plan.gain;
   if (SizeOf(plan.dtype) != 2 || plan.slope > 1 || (bound != 0 && bound < 0x1p-6)) return;
@@ -43,6 +44,12 @@ void ChooseVariant(Plan& plan) {
            fits(variant.down, plan.down, plan.down.x.down);
   });
   if (found == tuning::kVariants.end() || !IsModest(plan)) return;
+  if (plan.order == 0) {
+    Plan repeated = plan;
+    if (!ChoosePolyphase(repeated, CurrentCard())) return;
+    plan.repeat = repeated.tiling;
+    planner.ReserveWorkspace(kTrials * sizeof(int));
+  }
   plan.variant = static_cast<int>(found - tuning::kVariants.begin());
   plan.strips = StripsFor(plan, found->down.factor,
                           plan.channels_last ? found->channels_last : found->planar);
@@ -76,14 +83,27 @@ Tiling StripsFor(const Plan& plan, int down, const Strip& strip) {
   const int width = RoundUp(EvenPart(static_cast<int>(plan.down.x.out), strip.width), 8);
   const int64_t strips = plan.batch * plan.channels * CeilDiv(plan.down.x.out, width);
   const int step = kStepRows / down;
-  const auto segments =
-      static_cast<int>(std::min<int64_t>(CeilDiv<int64_t>(tuning::kFewestTasks, strips),
-                                         std::max(rows / (tuning::kFewestSteps * 16), 1)));
-  return TilingOf(plan, width, RoundUp(CeilDiv(rows, segments) + kLongestLag, step) - kLongestLag);
+  const auto cut_into = [&](int segments) {
+    return TilingOf(plan, width,
+                    RoundUp(CeilDiv(rows, segments) + kLongestLag, step) - kLongestLag);
+  };
+  if (!plan.channels_last) {
+    return cut_into(
+        static_cast<int>(std::min<int64_t>(CeilDiv<int64_t>(tuning::kFewestTasks, strips),
+                                           std::max(rows / (tuning::kFewestSteps * 16), 1))));
+  }
+  // The multiprocessors take the strips in rounds. The fewest steps in all win.
+  const int processors = CurrentCard().processors;
+  const auto steps = [&](int segments) {
+    const Tiling tiling = cut_into(segments);
+    const int64_t count = CeilDiv(plan.channels, kChannelsLastWarps) * PartialsOf(plan, tiling);
+    return CeilDiv(count, processors) * (tiling.height + kLongestLag + step / 2);
+  };
+  return cut_into(std::ranges::min(std::views::iota(1, processors + 1), {}, steps));
 }
 
 void ChooseKernel(Planner& planner, Plan& plan) {
-  ChooseVariant(plan);
+  ChooseVariant(planner, plan);
   if (IsPointwise(plan)) {
     plan.kernel = CudaKernel::kPointwise;
     plan.tiling = TilingOf(plan, tuning::kPointwiseWidth, tuning::kPointwiseHeight);

@@ -18,9 +18,8 @@ struct Stage {
 
 // A warp of the tensor-core kernel walks down a strip of the result.
 struct Strip {
-  int width;          // A multiple of 8.
-  int blocks_per_sm;  // Caps the registers.
-  int steady_tiles;   // Tiles of z that it computes without asking whether they are needed.
+  int width;         // A multiple of 8.
+  int steady_tiles;  // Tiles of z that it computes without asking whether they are needed.
 };
 
 struct Variant {
@@ -31,8 +30,11 @@ struct Variant {
 // The tensor-core kernel takes 32 rows of z a step, and finishes rows up to this many later.
 inline constexpr int kStepRows = 32, kLongestLag = 8;
 
-// The warps in a block of the tensor-core kernel. With channels last, each has one channel.
+// The walking warps in a block of the tensor-core kernel. With channels last, each has one channel.
 inline constexpr int kPlanarWarps = 4, kChannelsLastWarps = 8;
+
+// A forward call on tensor cores leaves this many int flags in the workspace (see trial.cuh).
+inline constexpr int kTrials = 2;
 
 // Sets the plan's kernel, variant and tilings.
 void ChooseKernel(Planner& planner, Plan& plan);

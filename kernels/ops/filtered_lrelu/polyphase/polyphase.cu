@@ -13,6 +13,7 @@
 #include "kernels/ops/filtered_lrelu/launch.h"
 #include "kernels/ops/filtered_lrelu/padded_filter.cuh"
 #include "kernels/ops/filtered_lrelu/polyphase/walk.cuh"
+#include "kernels/ops/filtered_lrelu/variant.h"
 #include "kernels/ops/upfirdn2d/polyphase/tile_io.cuh"
 #include "kernels/ops/upfirdn2d/polyphase/tile_search.h"
 
@@ -55,14 +56,16 @@ struct PolyphaseWork {
   int z_top, z_left;  // Of the tile at 0.
   Images<float> output;
   float* partials;
+  unsigned tiles;
+  const int* failed_trials;  // If not null, there is work only if one of them is set.
 };
 
 class Block {
  public:
-  __device__ __forceinline__ explicit Block(const PolyphaseWork& work)
+  __device__ __forceinline__ Block(const PolyphaseWork& work, int tile)
       : work_(work),
         layout_(work.layout),
-        place_(work.places.Own()),
+        place_(work.places[tile]),
         first_plane_(place_.image * work.places.lanes + place_.lane),
         shared_(upfirdn2d::TileStorage<float>()) {}
 
@@ -258,13 +261,18 @@ class Block {
 
 __global__ void __launch_bounds__(kMostThreads, kThreadsPerProcessor / kMostThreads)
     Polyphase(const __grid_constant__ PolyphaseWork work) {
-  Block(work).Run();
+  if (const int* failed = work.failed_trials; failed != nullptr && (failed[0] | failed[1]) == 0)
+    return;
+  static_assert(kTrials == 2);
+  for (unsigned tile = blockIdx.x; tile < work.tiles; tile += gridDim.x) {
+    Block(work, static_cast<int>(tile)).Run();
+    if (tile + gridDim.x < work.tiles) __syncthreads();
+  }
 }
 
-}  // namespace
-
-void LaunchPolyphase(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
-  const upfirdn2d::TileShape tile{plan.tiling.planes, plan.tiling.height, plan.tiling.width};
+void LaunchTiles(const Plan& plan, const Tiling& tiling, const int* failed_trials,
+                 const Buffers& buffers, cudaStream_t stream) {
+  const upfirdn2d::TileShape tile{tiling.planes, tiling.height, tiling.width};
   const PolyphaseLayout layout(plan, tile);
   const upfirdn2d::Plan result = ResultOf(plan);
   upfirdn2d::Plan lower = layout.walk.down_reach > 0 ? AlongColumns(result) : result;
@@ -294,12 +302,30 @@ void LaunchPolyphase(const Plan& plan, const Buffers& buffers, cudaStream_t stre
       .z_left = static_cast<int>(-plan.down.x.pad),
       .output = {buffers.outputs[kResult], plan.dtype, result.y.out, result.x.out, result.lanes},
       .partials = reinterpret_cast<float*>(buffers.workspace),
+      .tiles = ExactBlocks(CountTiles(result, tile)),
+      .failed_trials = failed_trials,
   };
   Enable<Polyphase>(kAllSharedBytes);
+  unsigned blocks = work.tiles;
+  if (failed_trials != nullptr) {  // Most likely the blocks only exit, so there must be few.
+    const Card card = CurrentCard();
+    const auto resident = std::min<int64_t>(kThreadsPerProcessor / layout.Threads(),
+                                            card.processor_bytes / layout.Bytes());
+    blocks = std::min(blocks, static_cast<unsigned>(card.processors * resident));
+  }
   Launch(Polyphase,
-         {ExactBlocks(CountTiles(result, tile)), static_cast<unsigned>(layout.Threads()),
-          static_cast<size_t>(layout.Bytes())},
+         {blocks, static_cast<unsigned>(layout.Threads()), static_cast<size_t>(layout.Bytes())},
          stream, work);
+}
+
+}  // namespace
+
+void LaunchPolyphase(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
+  LaunchTiles(plan, plan.tiling, nullptr, buffers, stream);
+}
+
+void RepeatIfTrialFailed(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
+  LaunchTiles(plan, plan.repeat, reinterpret_cast<const int*>(buffers.workspace), buffers, stream);
 }
 
 }  // namespace outboard::filtered_lrelu

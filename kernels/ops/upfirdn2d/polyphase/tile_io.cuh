@@ -53,8 +53,10 @@ struct Places {
         tiles_x(static_cast<int>(CeilDiv(plan.x.out, tile.width))),
         tiles_y(static_cast<int>(CeilDiv(plan.y.out, tile.height))) {}
 
-  __device__ __forceinline__ Place Own() const {
-    const auto [pixel, lane_group] = lane_groups.Divide(static_cast<int>(blockIdx.x));
+  __device__ __forceinline__ Place Own() const { return (*this)[static_cast<int>(blockIdx.x)]; }
+
+  __device__ __forceinline__ Place operator[](int index) const {
+    const auto [pixel, lane_group] = lane_groups.Divide(index);
     const auto [band, x] = tiles_x.Divide(pixel);
     const auto [group, y] = tiles_y.Divide(band);
     const int image = lanes > 1 ? group : group * tile.planes;
