@@ -224,7 +224,7 @@ def test_bias_act_and_upfirdn2d(server, device, seed, dtype):
 
 @pytest.mark.parametrize("deterministic", [False, True])
 @pytest.mark.parametrize("dtype", LIMITS)
-@pytest.mark.parametrize(("axes", "turn"), [(2, 0.02), (2, 0.7), (3, 0.05)])
+@pytest.mark.parametrize(("axes", "turn"), [(2, 0.02), (2, 0.7), (3, 0.05), (3, 0.7)])
 def test_resample(server, device, axes, turn, dtype, deterministic):
     dice = random.Random(f"{turn}{dtype}{deterministic}")
     # With these sizes and a coarse grid, positions are exact in float32.

@@ -36,7 +36,8 @@ Dims Shaped(int64_t batch, Dims middle, int64_t extent, bool extent_first) {
   return middle;
 }
 
-// Smooth coordinates make neighbouring points share taps; rough ones reach every boundary rule.
+// Smooth coordinates make neighbouring points share taps, in rows that may run along any axis of x.
+// Rough ones reach every boundary rule.
 void FillCoordinates(Case& test_case, const Dims& sizes, bool smooth, Random& random) {
   const Attributes& attributes = test_case.signature.attributes;
   const Dims& shape = test_case.signature.inputs.at("coords").shape;
@@ -45,24 +46,29 @@ void FillCoordinates(Case& test_case, const Dims& sizes, bool smooth, Random& ra
   const size_t component_axis = first ? 1 : shape.size() - 1;
   const bool indices = Is(attributes, "units", "index");
   const auto rank = std::ssize(sizes);
+  const int64_t turn = random.Int(0, 1);
+  const bool inside = smooth && random.OneIn(2);  // Then whole warps need no boundary rule.
   int64_t index = 0;
   for (double& value : test_case.values["coords"]) {
     const int64_t component = index / strides[component_axis] % rank;
     const int64_t axis = Is(attributes, "order", "reversed") ? rank - 1 - component : component;
     if (smooth) {
-      const int64_t cell = index / strides[axis + (first ? 2 : 1)] % shape[axis + (first ? 2 : 1)];
-      const double position = static_cast<double>(cell) * 15 / 16 - 0.75;
+      const int64_t point_axis = (axis + turn) % rank + (first ? 2 : 1);
+      const int64_t cell = index / strides[point_axis] % shape[point_axis];
       const auto size = static_cast<double>(sizes[axis]);
+      const double along = static_cast<double>(cell) * 15 / 16;
+      const double position = inside ? 0.5 + std::fmod(along, size - 2) : along - 0.75;
       value = indices ? position : std::round((2 * position + 1 - size) / size * 256) / 256;
     } else {
       value = indices ? random.OnGrid(-4, sizes[axis] + 3) : random.OnGrid(-2, 2);
       if (random.OneIn(3)) value = std::round(2 * value) / 2;
     }
+    ++index;
+    if (inside) continue;
     if (random.OneIn(50)) value = static_cast<double>(random.Int(-100, 100));
     if (random.OneIn(300)) value = random.Pick({NAN, INFINITY, -INFINITY});
     // Other units would round such a position differently in each precision.
     if (indices && random.OneIn(100)) value = random.Pick({0x1p33, -0x1.8p40, 0x1.4p100, -0x1p70});
-    ++index;
   }
 }
 

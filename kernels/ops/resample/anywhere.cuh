@@ -2,7 +2,7 @@
 // which the boundary rules have been applied. The gradient adds coinciding terms of neighbouring
 // points in registers before it spends an atomic on them.
 //
-// A thread takes kRows points at a time, one below the other.
+// A thread takes kRows points of a column at a time.
 #pragma once
 
 #include "kernels/ops/resample/linear_work.cuh"
@@ -27,6 +27,12 @@ __device__ __noinline__ inline TapPair TapsNearEdge(const Axis<float>& axis, Edg
     return index < 0 ? TapPair::kConstant : static_cast<int>(index * axis.stride);
   };
   return {{offset(place.cell), offset(place.cell + 1)}, place.fraction, place.slope, place.fate};
+}
+
+// Whether the axis has no other rule than a constant on both sides, which is too usual for a call.
+__device__ __forceinline__ bool IsPadded(const Axis<float>& axis, Edge edge) {
+  return axis.lower == Boundary::kConstant && axis.upper == Boundary::kConstant &&
+         (edge == Edge::kTaps || edge == Edge::kFold);
 }
 
 // Bit 0 of a tap's number selects along the last axis, bit 1 along the one before, and so on.
@@ -56,7 +62,11 @@ struct LinearPoint {
                    position - cell,
                    axis.scale,
                    Fate::kSampled};
-      if (!IsInterior(axis, position)) {
+      if (IsPadded(axis, geometry.edge) && fabsf(position) < 0x1p30F) {
+        const int index = __float2int_rd(position);
+        if (!Within(index, static_cast<int>(axis.size))) pair.offsets[0] = TapPair::kConstant;
+        if (!Within(index + 1, static_cast<int>(axis.size))) pair.offsets[1] = TapPair::kConstant;
+      } else if (!IsInterior(axis, position)) {
         pair = TapsNearEdge(axis, geometry.edge, coordinates[d]);
         fate = std::max(fate, pair.fate);
       }
@@ -76,14 +86,26 @@ struct LinearPoint {
     }
     return weight;
   }
+
+  // What the taps outside x contribute to y.
+  __device__ __forceinline__ float Constant(float cval) const {
+    if (fate == Fate::kNotFinite) return NAN;
+    float outside = 0;
+#pragma unroll
+    for (int tap = 0; tap < kTaps; ++tap) {
+      if (offsets[tap] < 0) outside += Weight(tap);
+    }
+    if (fate == Fate::kCutOff) outside = 1;
+    return outside != 0 ? outside * cval : 0;
+  }
 };
 
-// For the share's first kRows points, which must be one below the other.
+// For the share's first kRows points.
 template <class T, int D, int kRows>
 __device__ __forceinline__ void SetPoints(const LinearWork<T>& work, const Share<T>& share,
                                           LinearPoint<D> (&points)[kRows]) {
   float coordinates[kRows][D];
-  share.LoadCoordinates(work, {.rows = kRows}, coordinates);
+  share.LoadCoordinates(work, coordinates);
 #pragma unroll
   for (int r = 0; r < kRows; ++r) points[r].Set(work.task.geometry, coordinates[r], share.Has(r));
 }
@@ -91,6 +113,16 @@ __device__ __forceinline__ void SetPoints(const LinearWork<T>& work, const Share
 template <class T>
 __device__ __forceinline__ float SampleOr(const T* plane, int offset, T fallback) {
   return Widen(offset >= 0 ? __ldg(At(plane, offset)) : fallback);
+}
+
+// Zero stands for the constant.
+template <class T, int kTaps>
+__device__ __forceinline__ void LoadTaps(const T* plane, const int (&offsets)[kTaps],
+                                         T (&samples)[kTaps]) {
+#pragma unroll
+  for (int tap = 0; tap < kTaps; ++tap) {
+    samples[tap] = offsets[tap] >= 0 ? __ldg(At(plane, offsets[tap])) : T{};
+  }
 }
 
 template <class T, int D, int kRows>
@@ -101,42 +133,35 @@ __device__ __forceinline__ void ForwardAnywhere(const LinearWork<T>& work, const
   SetPoints(work, share, points);
 
   float weights[kRows][kTaps];
-  float constants[kRows];  // What the taps outside x contribute.
+  float constants[kRows];
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
-    const LinearPoint<D>& point = points[r];
-    float outside = 0;
+    constants[r] = points[r].Constant(geometry.cval);
 #pragma unroll
-    for (int tap = 0; tap < kTaps; ++tap) {
-      weights[r][tap] = point.Weight(tap);
-      if (point.offsets[tap] < 0) outside += weights[r][tap];
-    }
-    if (point.fate == Fate::kCutOff) outside = 1;
-    constants[r] = outside != 0 ? outside * geometry.cval : 0;
-    if (point.fate == Fate::kNotFinite) constants[r] = NAN;
+    for (int tap = 0; tap < kTaps; ++tap) weights[r][tap] = points[r].Weight(tap);
   }
 
-  const int y_row = work.row_points * static_cast<int>(geometry.y.point);
+  const int y_row = share.StepInY(geometry);
   const T* x = work.task.x + share.InX(geometry);
   T* y = work.task.values + share.InY(geometry);
-#pragma unroll 1
-  for (int c = share.first_channel; c < share.end_channel; c += share.channel_step) {
-    float sums[kRows];
+  T samples[kRows][kTaps];
+  ForEachChannel(
+      share,
+      [&] {
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      sums[r] = constants[r];
+        for (int r = 0; r < kRows; ++r) LoadTaps(x, points[r].offsets, samples[r]);
+        x += geometry.x.channel << work.lane_bits;
+      },
+      [&] {
 #pragma unroll
-      for (int tap = 0; tap < kTaps; ++tap) {
-        sums[r] += weights[r][tap] * SampleOr(x, points[r].offsets[tap], T{});
-      }
-    }
+        for (int r = 0; r < kRows; ++r) {
+          float sum = constants[r];
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      if (share.Has(r)) *At(y, r * y_row) = static_cast<T>(sums[r]);
-    }
-    x += geometry.x.channel << work.lane_bits;
-    y += geometry.y.channel << work.lane_bits;
-  }
+          for (int tap = 0; tap < kTaps; ++tap) sum += weights[r][tap] * Widen(samples[r][tap]);
+          if (share.Has(r)) *At(y, r * y_row) = static_cast<T>(sum);
+        }
+        y += geometry.y.channel << work.lane_bits;
+      });
 }
 
 // Which of a thread's terms join another's that goes to the same element: each passes first to the
@@ -220,10 +245,12 @@ struct Merges {
 
 // `dots` holds dy·X for each tap, over this lane's channels.
 template <class T, int D>
-__device__ __forceinline__ void WriteForCoords(const LinearWork<T>& work,
-                                               const LinearPoint<D>& point,
-                                               const float (&dots)[1 << D], int64_t at,
-                                               bool writes) {
+__device__ __forceinline__ void WriteForCoords(const LinearWork<T>& work, const Share<T>& share,
+                                               int row, const LinearPoint<D>& point,
+                                               const float (&dots)[1 << D]) {
+  const Geometry<float>& geometry = work.task.geometry;
+  const int64_t at = share.InForCoords(geometry) + share.Point(row) * geometry.coords.point;
+  const bool writes = share.Has(row) && (share.first_channel & (share.channel_step - 1)) == 0;
 #pragma unroll
   for (int d = 0; d < D; ++d) {
     float sum = 0;
@@ -235,7 +262,7 @@ __device__ __forceinline__ void WriteForCoords(const LinearWork<T>& work,
     }
     sum = SumLanes(sum, 1 << work.lane_bits) * point.slopes[d];
     if (point.fate != Fate::kSampled) sum = point.fate == Fate::kCutOff ? 0 : NAN;
-    if (writes) work.task.for_coords.Set(at + work.task.geometry.axes[d].component, sum);
+    if (writes) work.task.for_coords.Set(at + geometry.axes[d].component, sum);
   }
 }
 
@@ -248,7 +275,7 @@ __device__ __forceinline__ void BackwardAnywhere(const LinearWork<T>& work, cons
   SetPoints(work, share, points);
   const Merges<D, kRows> merges(points, share.channel_step);
 
-  const int y_row = work.row_points * static_cast<int>(geometry.y.point);
+  const int y_row = share.StepInY(geometry);
   int64_t x_at = share.InX(geometry);
   const T* dy_at = work.task.dy + share.InY(geometry);
   float dots[kRows][kTaps] = {};
@@ -281,14 +308,9 @@ __device__ __forceinline__ void BackwardAnywhere(const LinearWork<T>& work, cons
     x_at += geometry.x.channel << work.lane_bits;
     dy_at += geometry.y.channel << work.lane_bits;
   }
-  if (work.task.for_coords) {
+  if (!work.task.for_coords) return;
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      const int64_t at = share.batch * geometry.coords.batch +
-                         (share.first_point + r * work.row_points) * geometry.coords.point;
-      WriteForCoords(work, points[r], dots[r], at, share.Has(r) && share.first_channel == 0);
-    }
-  }
+  for (int r = 0; r < kRows; ++r) WriteForCoords(work, share, r, points[r], dots[r]);
 }
 
 }  // namespace outboard::resample

@@ -18,9 +18,8 @@ struct InteriorPoints {
 
   template <class T>
   __device__ __forceinline__ InteriorPoints(const LinearWork<T>& work, const Share<T>& share,
-                                            tuning::Shape shape) {
+                                            const float (&coordinates)[N][D]) {
     const Geometry<float>& geometry = work.task.geometry;
-    share.LoadCoordinates(work, shape, fractions);
 #pragma unroll
     for (int p = 0; p < N; ++p) {
       bool interior = share.Has(p);
@@ -28,7 +27,7 @@ struct InteriorPoints {
 #pragma unroll
       for (int d = 0; d < D; ++d) {
         const Axis<float>& axis = geometry.axes[d];
-        const float position = fractions[p][d] * axis.scale + axis.shift;
+        const float position = coordinates[p][d] * axis.scale + axis.shift;
         interior &= IsInterior(axis, position);
         cells[p][d] = static_cast<int>(position);
         fractions[p][d] = position - static_cast<float>(cells[p][d]);
@@ -111,36 +110,31 @@ struct AxisStrides {
 };
 
 // Does nothing, and returns false, unless all of the warp's points are interior.
-template <class T, int D, class Row>
-__device__ __forceinline__ bool ForwardInterior(const LinearWork<T>& work, const Share<T>& share) {
-  constexpr tuning::Shape kShape = Row::kShape;
-  constexpr int kPoints = kShape.points();
+template <class T, int kPoints, int D>
+__device__ __forceinline__ bool ForwardInterior(const LinearWork<T>& work, const Share<T>& share,
+                                                const float (&coordinates)[kPoints][D]) {
   const Geometry<float>& geometry = work.task.geometry;
-  const InteriorPoints<D, kPoints> points(work, share, kShape);
+  const InteriorPoints<D, kPoints> points(work, share, coordinates);
   if (__any_sync(kWholeWarp, points.inside != share.present) != 0) return false;
 
   const AxisStrides<D> strides(geometry);
   const T* x = work.task.x + share.InX(geometry);
   T* y = work.task.values + share.InY(geometry);
-#pragma unroll 1
-  for (int left = share.end_channel - share.first_channel; left > 0; left -= kShape.channels) {
-    T samples[kShape.channels][kPoints][1 << D];
+  T samples[kPoints][1 << D];
+  ForEachChannel(
+      share,
+      [&] {
+        points.Load(x, strides.of, samples);
+        x += geometry.x.channel;
+      },
+      [&] {
 #pragma unroll
-    for (int c = 0; c < kShape.channels; ++c, x += geometry.x.channel) {
-      if (c < left) points.Load(x, strides.of, samples[c]);
-    }
-#pragma unroll
-    for (int c = 0; c < kShape.channels; ++c, y += geometry.y.channel) {
-      if (c >= left) break;
-#pragma unroll
-      for (int p = 0; p < kPoints; ++p) {
-        const float value = points.Interpolate(p, samples[c][p]);
-        if (share.Has(p))
-          *At(y, share.Distance(work, kShape, p) * static_cast<int>(geometry.y.point)) =
-              static_cast<T>(value);
-      }
-    }
-  }
+        for (int p = 0; p < kPoints; ++p) {
+          const float value = points.Interpolate(p, samples[p]);
+          if (share.Has(p)) *At(y, p * share.StepInY(geometry)) = static_cast<T>(value);
+        }
+        y += geometry.y.channel;
+      });
   return true;
 }
 
@@ -217,11 +211,13 @@ struct Box {
 };
 
 // A warp's cells, and where each lies in x.
+template <int kCells>
 struct Counts {
   static constexpr int kTogether = 2 * kWarpSize;
+  static_assert(kCells % kTogether == 0);
 
-  int counts[tuning::kBoxCells];
-  int places[tuning::kBoxCells];
+  int counts[kCells];
+  int places[kCells];
 
   template <int D>
   __device__ __forceinline__ void Prepare(const Box<D>& box, const int (&x_strides)[D]) {
@@ -251,26 +247,24 @@ struct Counts {
   }
 };
 
-// Returns the points that it has dealt with: the interior ones, or none if dx is wanted and their
-// box is too large. A channel's dy is loaded while the channel before is added up.
-template <class T, int D, class Row, bool kExact>
-__device__ __forceinline__ unsigned BackwardInterior(const LinearWork<T>& work,
-                                                     const Share<T>& share,
-                                                     const Adder<kExact>& adder) {
-  constexpr tuning::Shape kShape = Row::kShape;
-  constexpr int kPoints = kShape.points();
-  __shared__ Counts warps[tuning::kWarps];
+// Deals with the interior points and takes them out of `share`. Does nothing, and returns false, if
+// dx is wanted and their box is too large. A channel's dy is loaded while the one before is added
+// up.
+template <class Row, class T, int kPoints, int D, bool kExact>
+__device__ __forceinline__ bool BackwardInterior(const LinearWork<T>& work, Share<T>& share,
+                                                 const float (&coordinates)[kPoints][D],
+                                                 const Adder<kExact>& adder) {
+  constexpr int kCells = Row::kShape.box_cells;
+  __shared__ Counts<kCells> warps[tuning::kWarps];
   const Geometry<float>& geometry = work.task.geometry;
-  const InteriorPoints<D, kPoints> points(work, share, kShape);
-  if (__all_sync(kWholeWarp, points.inside == 0) != 0) return 0;
+  const InteriorPoints<D, kPoints> points(work, share, coordinates);
+  if (__all_sync(kWholeWarp, points.inside == 0) != 0) return true;
   const T* dy_at = work.task.dy + share.InY(geometry);
   T next[kPoints];
   const auto load_dy = [&] {
 #pragma unroll
     for (int p = 0; p < kPoints; ++p) {
-      next[p] = points.Has(p) ? __ldg(At(dy_at, share.Distance(work, kShape, p) *
-                                                    static_cast<int>(geometry.y.point)))
-                              : T{};
+      next[p] = points.Has(p) ? __ldg(At(dy_at, p * share.StepInY(geometry))) : T{};
     }
     dy_at = At(dy_at, static_cast<int>(geometry.y.channel));
   };
@@ -279,8 +273,8 @@ __device__ __forceinline__ unsigned BackwardInterior(const LinearWork<T>& work,
   const AxisStrides<D> strides(geometry);
   const Box<D> box(points, strides.of);
   const bool scatters = work.task.for_x != nullptr;
-  if (scatters && box.cells > tuning::kBoxCells) return 0;
-  Counts& own = warps[threadIdx.y];
+  if (scatters && box.cells > kCells) return false;
+  Counts<kCells>& own = warps[threadIdx.y];
   if (scatters) own.Prepare(box, strides.of);
   int* corners[kPoints];  // The other points add zeros.
 #pragma unroll
@@ -343,12 +337,13 @@ __device__ __forceinline__ unsigned BackwardInterior(const LinearWork<T>& work,
       for (int i = 0; i < kPoints * D; ++i) {
         const Axis<float>& axis = geometry.axes[i % D];
         if (points.Has(i / D))
-          *share.Coordinate(work, kShape, data, i / D, axis) =
+          *share.Coordinate(geometry, data + share.InForCoords(geometry), i / D, i % D) =
               static_cast<Stored>(slopes[i / D][i % D] * axis.scale);
       }
     });
   }
-  return points.inside;
+  share.present &= ~points.inside;
+  return true;
 }
 
 }  // namespace outboard::resample

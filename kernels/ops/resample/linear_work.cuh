@@ -1,12 +1,6 @@
-// How the kernels for linear interpolation divide the points. They see them as planes of rows. A
-// warp takes a tile of a few rows, because neighbouring points usually share taps. With 4 rows a
-// thread, a block's points are:
-//
-//              lane 0   lane 1         lane 31
-//            +--------+--------+-- --+--------+
-//   warp 0   | 4 rows | 4 rows | ... | 4 rows |     each one column wide
-//   warp 1   | 4 rows | 4 rows | ... | 4 rows |
-//    ...
+// What a thread of the linear kernels works on. A block takes a tile of points (tiling.h), one warp
+// wide and a few rows high, because neighbouring points usually share taps. A thread takes a few
+// points of one column (deal.cuh).
 //
 // With many channels innermost, 2^lane_bits neighbouring lanes share a column and take its channels
 // in turn, so that they read neighbouring elements. The tile is that many times narrower.
@@ -20,54 +14,59 @@
 
 namespace outboard::resample {
 
+static_assert(tuning::kTileLanes == kWarpSize);
+inline constexpr int kUprightLanes = kWarpSize / tuning::kWarps;
+
 template <class T>
 struct LinearWork {
   Task<T> task;
   ExactSums exact;
   int row_points, plane_rows;
   int lane_bits;  // 2^lane_bits neighbouring lanes share a point and divide its channels.
-  int channels_per_block;
+  int group_channels;
   bool planar;  // Whether neighbours along the last axis of x are neighbours in memory.
-  Divisor<int> tiles_x, tiles_y, tiles_z;
+  Divisor<int> tiles_x, tiles_y, planes, groups;
 };
 
-// A thread's points, one below the other and then plane by plane, and its channels.
+// A thread's points and its channels.
 template <class T>
 struct Share {
-  int batch, first_point;
+  int batch;
+  int part;  // Numbers the channel groups of all images.
+  int first_point, point_step;
   int first_channel, end_channel, channel_step;
   unsigned present = 0;  // A bit for each point.
 
-  __device__ __forceinline__ Share(const LinearWork<T>& work, tuning::Shape shape) {
+  __device__ __forceinline__ Share(const LinearWork<T>& work, int rows, bool upright) {
     const Geometry<float>& geometry = work.task.geometry;
     // Backwards: the end of the gradient was cleared last and is still in the cache.
     const auto [band, tile_x] = work.tiles_x.Divide(static_cast<int>(gridDim.x - 1 - blockIdx.x));
     const auto [slab, tile_y] = work.tiles_y.Divide(band);
-    const auto [image, tile_z] = work.tiles_z.Divide(slab);
+    const auto [volume, plane] = work.planes.Divide(slab);
+    const auto [image, group] = work.groups.Divide(volume);
     const auto lane = static_cast<int>(threadIdx.x);
-    const int column = (tile_x * kWarpSize + lane) >> work.lane_bits;
-    const int row = (tile_y * tuning::kWarps + static_cast<int>(threadIdx.y)) * shape.rows;
-    const int block_channel = static_cast<int>(blockIdx.y) * work.channels_per_block;
+    const auto warp = static_cast<int>(threadIdx.y);
+    const int across = upright ? warp * kUprightLanes + lane % kUprightLanes : lane;
+    const int column = (tile_x * kWarpSize + across) >> work.lane_bits;
+    const int row = tile_y * tuning::kWarps * rows + (upright ? lane / kUprightLanes : warp * rows);
+    const int row_step = upright ? tuning::kWarps : 1;
     batch = image;
-    first_point = (tile_z * shape.planes * work.plane_rows + row) * work.row_points + column;
+    part = volume;
+    first_point = (plane * work.plane_rows + row) * work.row_points + column;
+    point_step = row_step * work.row_points;
     channel_step = 1 << work.lane_bits;
-    first_channel = block_channel + (lane & (channel_step - 1));
-    end_channel = min(block_channel + work.channels_per_block, static_cast<int>(geometry.channels));
+    first_channel = group * work.group_channels + (lane & (channel_step - 1));
+    end_channel = min((group + 1) * work.group_channels, static_cast<int>(geometry.channels));
 #pragma unroll
-    for (int p = 0; p < shape.points(); ++p) {
-      if (column < work.row_points && row + p % shape.rows < work.plane_rows &&
-          first_point + Distance(work, shape, p) < static_cast<int>(geometry.points)) {
+    for (int p = 0; p < rows; ++p) {
+      if (column < work.row_points && row + p * row_step < work.plane_rows &&
+          Point(p) < static_cast<int>(geometry.points)) {
         present |= 1U << p;
       }
     }
   }
 
-  // From the first point to point p.
-  __device__ __forceinline__ static int Distance(const LinearWork<T>& work, tuning::Shape shape,
-                                                 int p) {
-    return (p / shape.rows * work.plane_rows + p % shape.rows) * work.row_points;
-  }
-
+  __device__ int Point(int p) const { return first_point + p * point_step; }
   __device__ bool Has(int p) const { return (present >> p & 1) != 0; }
 
   // Calls `visit` with the typed data of the coordinates or their gradient.
@@ -80,29 +79,35 @@ struct Share {
     }
   }
 
-  // An absent point borrows the first one's coordinates, which spares a branch.
+  // Within one image's coordinates. An absent point borrows the first one's, which spares a branch.
   template <class Stored>
-  __device__ __forceinline__ Stored* Coordinate(const LinearWork<T>& work, tuning::Shape shape,
-                                                Stored* data, int p,
-                                                const Axis<float>& axis) const {
-    const Strides& strides = work.task.geometry.coords;
-    const int at =
-        Has(p) ? (first_point + Distance(work, shape, p)) * static_cast<int>(strides.point) : 0;
-    return At(At(data + batch * strides.batch, static_cast<int>(axis.component)), at);
+  __device__ __forceinline__ Stored* Coordinate(const Geometry<float>& geometry, Stored* image,
+                                                int p, int d) const {
+    const int at = Has(p) ? Point(p) * static_cast<int>(geometry.coords.point) : 0;
+    return At(At(image, static_cast<int>(geometry.axes[d].component)), at);
   }
 
   template <int N, int D>
-  __device__ __forceinline__ void LoadCoordinates(const LinearWork<T>& work, tuning::Shape shape,
+  __device__ __forceinline__ void LoadCoordinates(const LinearWork<T>& work,
                                                   float (&coordinates)[N][D]) const {
+    const Geometry<float>& geometry = work.task.geometry;
     VisitStored(work.task.coords, [&](auto* data) {
 #pragma unroll
       for (int i = 0; i < N * D; ++i) {
         coordinates[i / D][i % D] =
-            Widen(__ldg(Coordinate(work, shape, data, i / D, work.task.geometry.axes[i % D])));
+            Widen(__ldg(Coordinate(geometry, data + batch * geometry.coords.batch, i / D, i % D)));
       }
     });
   }
 
+  // Where this block's part of dcoords starts.
+  __device__ int64_t InForCoords(const Geometry<float>& geometry) const {
+    return int64_t{part} * static_cast<int>(geometry.points * geometry.rank);
+  }
+  // From one of the thread's points to the next, in y.
+  __device__ int StepInY(const Geometry<float>& geometry) const {
+    return point_step * static_cast<int>(geometry.y.point);
+  }
   __device__ int64_t InX(const Geometry<float>& geometry) const {
     return batch * geometry.x.batch + static_cast<unsigned>(first_channel * geometry.x.channel);
   }
@@ -111,6 +116,22 @@ struct Share {
                                                             first_point * geometry.y.point);
   }
 };
+
+// Calls `load` and then `use` for each of the share's channels. The loop closes between the two, or
+// the compiler would save registers by waiting for the first loads before it issues the last.
+template <class T, class Load, class Use>
+__device__ __forceinline__ void ForEachChannel(const Share<T>& share, Load load, Use use) {
+  int left = share.end_channel - share.first_channel;
+  if (left <= 0) return;
+  load();
+#pragma unroll 1
+  while (true) {
+    use();
+    left -= share.channel_step;
+    if (left <= 0) break;
+    load();
+  }
+}
 
 // Adds terms to the gradient for x.
 template <bool kExact>
@@ -146,49 +167,5 @@ class Adder {
  private:
   double offset_ = 0;
 };
-
-template <class T>
-void LaunchLinearKernel(void (*kernel)(LinearWork<T>), tuning::Shape shape, const Plan& plan,
-                        const Buffers& buffers, cudaStream_t stream) {
-  const Geometry<double>& geometry = plan.geometry;
-  const Task<T> task(plan, buffers);
-  const auto channels = static_cast<int>(geometry.channels);
-  const auto points = static_cast<int>(geometry.points);
-  const bool innermost = geometry.x.channel == 1;
-  const int lanes = static_cast<int>(std::bit_floor<unsigned>(
-      std::clamp(innermost ? channels / tuning::kChannelsPerLane : 1, 1, kWarpSize)));
-  const int tile_width = kWarpSize / lanes;
-  const int tile_height = tuning::kWarps * shape.rows;
-  // Points that form no rows or planes worth tiling are folded into ones a tile wide or high.
-  const bool has_rows = plan.row_points >= tile_width && points / plan.row_points >= tile_height;
-  const int row_points = has_rows ? static_cast<int>(plan.row_points) : tile_width;
-  const int rows = CeilDiv(points, row_points);
-  const bool has_planes =
-      has_rows && plan.column_points >= tile_height && rows > plan.column_points;
-  const int plane_rows = has_planes ? static_cast<int>(plan.column_points) : tile_height;
-  const int tiles_x = CeilDiv(row_points, tile_width);
-  const int tiles_y = CeilDiv(plane_rows, tile_height);
-  const int tiles_z = CeilDiv(CeilDiv(rows, plane_rows), shape.planes);
-  const int64_t blocks = geometry.batch * tiles_z * tiles_y * tiles_x;
-  // The gradient for the coordinates sums over all channels, so one block must have them all.
-  const auto groups =
-      static_cast<int>(task.for_coords ? 1 : CeilDiv<int64_t>(tuning::kFewestBlocks, blocks));
-  const LinearWork<T> work{
-      .task = task,
-      .exact = plan.summation == Summation::kExact ? ExactSums(plan, buffers) : ExactSums(),
-      .row_points = row_points,
-      .plane_rows = plane_rows,
-      .lane_bits = std::countr_zero<unsigned>(lanes),
-      .channels_per_block = RoundUp(CeilDiv(channels, groups), lanes * tuning::kChannelsPerLane),
-      .planar = lanes == 1 && geometry.axes[geometry.rank - 1].stride == 1,
-      .tiles_x = Divisor(tiles_x),
-      .tiles_y = Divisor(tiles_y),
-      .tiles_z = Divisor(tiles_z),
-  };
-  Launch(kernel,
-         {dim3(ExactBlocks(blocks), CeilDiv(channels, work.channels_per_block)),
-          dim3(kWarpSize, tuning::kWarps)},
-         stream, work);
-}
 
 }  // namespace outboard::resample

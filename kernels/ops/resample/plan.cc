@@ -195,6 +195,17 @@ void PlanSummation(Planner& planner, Plan& plan, bool deterministic) {
   }
 }
 
+void PlanLinearKernel(Planner& planner, Plan& plan) {
+  const Geometry<double>& geometry = plan.geometry;
+  planner.NameKernel("linear");
+  if (planner.backend() != Backend::kCuda) return;
+  plan.tiling = ChooseTiling(plan);
+  if (plan.order == 0 || !planner.Wants(kForCoords) || plan.tiling.groups == 1) return;
+  plan.parts_offset = planner.requirements().workspace_bytes;
+  const int64_t parts = geometry.batch * plan.tiling.groups * geometry.points * geometry.rank;
+  planner.ReserveWorkspace(plan.parts_offset + parts * SizeOf(DType::kFloat32));
+}
+
 // Of a result with a value for each point and channel.
 Access AccessByPoints(const Geometry<double>& geometry) {
   return geometry.x_batch == geometry.coords_batch ? Access::kByBatch : Access::kAny;
@@ -235,7 +246,7 @@ Plan PlanOrder(Planner& planner, int order) {
     if (planner.Wants(kForDy)) planner.Write(kForDy, layouts.y);
   }
   planner.AddCost(CostOf(plan.geometry, layouts, order));
-  if (plan.linear_kernel) planner.NameKernel("linear");
+  if (plan.linear_kernel) PlanLinearKernel(planner, plan);
   return plan;
 }
 

@@ -9,6 +9,7 @@
 
 #include "kernels/core/operator.h"
 #include "kernels/core/tensor.h"
+#include "kernels/ops/resample/tiling.h"
 
 namespace outboard {
 namespace resample {
@@ -75,6 +76,9 @@ struct Plan {
   bool linear_kernel = false;
   Summation summation = Summation::kAtomic;
   int headroom = 0;  // Of exact sums.
+  Tiling tiling;     // Of the linear kernel.
+  // Where the workspace holds each channel group's part of dcoords, if there are several groups.
+  int64_t parts_offset = 0;
 };
 
 // The doubles that exact sums keep in the workspace.
