@@ -66,7 +66,7 @@ TEST(ConformanceCases, ReachEveryKindOfCudaKernel) {
   for (const auto& [op, kinds] : expected) {
     std::set<std::string_view> reached;
     Random random(0);
-    for (int i = 0; i < 200; ++i) {
+    for (int i = 0; i < 600; ++i) {
       const Case test_case = RandomCase(op, DType::kFloat16, Size::kLarge, random);
       reached.insert(MakePlan(test_case.signature, Backend::kCuda).kernel_name());
     }
