@@ -38,7 +38,6 @@ template <class T, int D, int kRows>
 struct Deal {
   Share<T> share;
   float coordinates[kRows][D];  // Of the share's points.
-  bool upright = false;         // The same in the whole block.
   bool scattered = false;       // The same in the whole warp, and only found forward.
 
   __device__ __forceinline__ Deal(const LinearWork<T>& work, bool forward)
@@ -54,7 +53,7 @@ struct Deal {
     // Over several points, so that a little noise does not count.
     const bool steep = Slope(geometry, coordinates[0], kUprightLanes) >
                        (forward ? tuning::kSteepForward : tuning::kSteepBackward);
-    upright =
+    const bool upright =
         __syncthreads_count(steep && share.Has(0) && !scattered) > tuning::kWarps * kWarpSize / 4;
     if (!upright) return;
     share = Share<T>(work, kRows, true);

@@ -275,6 +275,7 @@ __device__ __forceinline__ bool BackwardInterior(const LinearWork<T>& work, Shar
   const bool scatters = work.task.for_x != nullptr;
   if (scatters && box.cells > kCells) return false;
   Counts<kCells>& own = warps[threadIdx.y];
+  share.present &= ~points.inside;
   if (scatters) own.Prepare(box, strides.of);
   int* corners[kPoints];  // The other points add zeros.
 #pragma unroll
@@ -315,9 +316,9 @@ __device__ __forceinline__ bool BackwardInterior(const LinearWork<T>& work, Shar
     } else if (bound != 0) {
 #pragma unroll
       for (int p = 0; p < kPoints; ++p) {
+        auto* corner = At(sums, points.offsets[p]);
         points.Spread(p, dy[p], [&](int tap, float term) {
-          adder.Add(points.Has(p), sums, points.offsets[p] + points.Step(strides.of, tap) + tap % 2,
-                    term);
+          adder.Add(points.Has(p), corner + tap % 2, points.Step(strides.of, tap), term);
         });
       }
     }
@@ -333,16 +334,15 @@ __device__ __forceinline__ bool BackwardInterior(const LinearWork<T>& work, Shar
   }
   if (work.task.for_coords) {
     share.VisitStored(work.task.for_coords, [&]<class Stored>(Stored* data) {
+      Stored* part = data + share.InForCoords(geometry);
 #pragma unroll
       for (int i = 0; i < kPoints * D; ++i) {
-        const Axis<float>& axis = geometry.axes[i % D];
-        if (points.Has(i / D))
-          *share.Coordinate(geometry, data + share.InForCoords(geometry), i / D, i % D) =
-              static_cast<Stored>(slopes[i / D][i % D] * axis.scale);
+        if (!points.Has(i / D)) continue;
+        *share.Coordinate(geometry, part, share.Point(i / D), i % D) =
+            static_cast<Stored>(slopes[i / D][i % D] * geometry.axes[i % D].scale);
       }
     });
   }
-  share.present &= ~points.inside;
   return true;
 }
 

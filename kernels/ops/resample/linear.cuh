@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(tuning::kWarps* kWarpSize, Row::kShape.blocks_
   Share<T>& share = deal.share;
   const Adder<kExact> adder(work);
   const bool spread = work.planar && !BackwardInterior<Row>(work, share, deal.coordinates, adder);
-  if (spread || deal.upright) {
+  if (spread || share.IsUpright(work)) {
     InSteps(share, kShape.rows, kShape.paired, [&](const Share<T>& few) {
       BackwardPaired<T, D, Row::kShape.paired>(work, few, adder);
     });

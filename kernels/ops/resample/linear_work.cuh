@@ -66,6 +66,9 @@ struct Share {
     }
   }
 
+  __device__ bool IsUpright(const LinearWork<T>& work) const {
+    return point_step != work.row_points;
+  }
   __device__ int Point(int p) const { return first_point + p * point_step; }
   __device__ bool Has(int p) const { return (present >> p & 1) != 0; }
 
@@ -79,14 +82,15 @@ struct Share {
     }
   }
 
-  // Within one image's coordinates. An absent point borrows the first one's, which spares a branch.
+  // Within one image's coordinates, or their gradient.
   template <class Stored>
-  __device__ __forceinline__ Stored* Coordinate(const Geometry<float>& geometry, Stored* image,
-                                                int p, int d) const {
-    const int at = Has(p) ? Point(p) * static_cast<int>(geometry.coords.point) : 0;
-    return At(At(image, static_cast<int>(geometry.axes[d].component)), at);
+  __device__ __forceinline__ static Stored* Coordinate(const Geometry<float>& geometry,
+                                                       Stored* image, int point, int d) {
+    return At(At(image, static_cast<int>(geometry.axes[d].component)),
+              point * static_cast<int>(geometry.coords.point));
   }
 
+  // An absent point borrows the image's first coordinates, which spares a branch.
   template <int N, int D>
   __device__ __forceinline__ void LoadCoordinates(const LinearWork<T>& work,
                                                   float (&coordinates)[N][D]) const {
@@ -94,8 +98,9 @@ struct Share {
     VisitStored(work.task.coords, [&](auto* data) {
 #pragma unroll
       for (int i = 0; i < N * D; ++i) {
+        const int point = Has(i / D) ? Point(i / D) : 0;
         coordinates[i / D][i % D] =
-            Widen(__ldg(Coordinate(geometry, data + batch * geometry.coords.batch, i / D, i % D)));
+            Widen(__ldg(Coordinate(geometry, data + batch * geometry.coords.batch, point, i % D)));
       }
     });
   }
