@@ -56,6 +56,19 @@ INSTANTIATE_TEST_SUITE_P(All, Conformance,
                                std::get<2>(test.param));
                          });
 
+// cuDNN gets some of these wrong.
+TEST(Cudnn, IsSparedOnePixelInGroups) {
+  if (const auto missing = MissingGpu()) GTEST_SKIP() << *missing;
+  for (int seed = 0; seed < Repetitions(300) && !HasFailure(); ++seed) {
+    Random random(seed);
+    const Case test_case = OnePixelInGroupsCase(DType::kFloat16, random);
+    SCOPED_TRACE(Text("seed ", seed, ": ", test_case));
+    const ByName<Result> expected = testing::Run(test_case, Backend::kReference, random);
+    for (const auto& [name, result] : testing::Run(test_case, Backend::kCuda, random))
+      ExpectCloseInNorm(name, result, expected.at(name), DType::kFloat16, test_case.signature.op);
+  }
+}
+
 TEST(ConformanceCases, ReachEveryKindOfCudaKernel) {
   const ByName<std::set<std::string_view>> expected = {
       {"bias_act_grad", {"columns", "rows"}},

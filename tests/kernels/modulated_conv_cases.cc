@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernels/core/numeric.h"
 #include "kernels/operators.h"
 #include "tests/kernels/cases.h"
 
@@ -150,6 +151,33 @@ Case LayerCase(bool modulates, int order, DType dtype, Size size, Random& random
 
 Case Conv2dResampleCase(int order, DType dtype, Size size, Random& random) {
   return LayerCase(false, order, dtype, size, random);
+}
+
+Case OnePixelInGroupsCase(DType dtype, Random& random) {
+  const int64_t groups = random.Pick({3, 3, 2, 5});
+  const int64_t taps = random.Int(1, 3);
+  const int64_t padding = random.Int(0, (taps - 1) / 2);
+  const int64_t down = random.Int(1, 3);
+  // Without f, a factor adds padding of its own, which this takes back.
+  const Dims pads = {padding - FloorDiv<int64_t>(2 - down, 2),
+                     padding - FloorDiv<int64_t>(1 - down, 2)};
+  const auto side = [&] { return taps - 2 * padding + random.Int(0, down - 1); };
+  const Dims w = {groups * random.Int(1, 4), random.Int(1, 4), taps, taps};
+  Case test_case;
+  Signature& signature = test_case.signature;
+  signature = {.op = "conv2d_resample",
+               .attributes = {{"groups", groups},
+                              {"down", down},
+                              {"padding", Dims{pads[0], pads[1], pads[0], pads[1]}},
+                              {"allow_tf32", SizeOf(dtype) == 2}}};
+  test_case.AddInput("x", dtype, {1, groups * w[1], side(), side()}, random);
+  test_case.AddInput("w", dtype, w, random);
+  if (random.OneIn(2)) {
+    signature.op += "_grad";
+    signature.outputs = {"dx", "dw"};
+    test_case.AddInput("dy", dtype, {1, w[0], 1, 1}, random);
+  }
+  return test_case;
 }
 
 Case ModulatedConvCase(int order, DType dtype, Size size, Random& random) {

@@ -8,6 +8,7 @@
 #include "kernels/cuda/cuda_check.h"
 #include "kernels/cuda/private_scratch.h"
 #include "kernels/ops/resampled_conv/cudnn_plan.h"
+#include "kernels/ops/resampled_conv/one_pixel.h"
 #include "kernels/ops/upfirdn2d/geometry.h"
 
 namespace outboard::resampled_conv {
@@ -71,6 +72,7 @@ std::shared_ptr<const CudnnPlan> PlanCorrelation(Planner& planner, const Correla
         {.scratch_bytes = 8 * StepsThrough({kernel[0] / correlation.groups, kernel[1]})});
   }
   if (planner.backend() != Backend::kCuda || correlation.shapes[kWide][0] == 0) return nullptr;
+  if (IsOnePixelInGroups(correlation)) return nullptr;
   auto cudnn = CudnnPlan::For(correlation);
   if (!WorkspacesAreTrusted()) {
     // The reservation is the call's, since cuDNN's plans stay cached after their calls are gone.
@@ -84,6 +86,7 @@ std::shared_ptr<const CudnnPlan> PlanCorrelation(Planner& planner, const Correla
 void Correlate(const Correlation& correlation, const CudnnPlan* cudnn, const Factors& factors,
                std::byte* scratch, cudaStream_t stream) {
   if (cudnn != nullptr) return cudnn->Run(factors, scratch, stream);
+  if (IsOnePixelInGroups(correlation)) return CorrelateOnePixel(correlation, factors, stream);
   if (correlation.result != kKernel) return;  // Without images, only the kernel has elements.
   CheckCuda(
       cudaMemsetAsync(factors[kKernel], 0, correlation.Layout(kKernel).extent_bytes(), stream),

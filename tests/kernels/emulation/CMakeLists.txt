@@ -20,5 +20,5 @@ add_emulated(emulated polyphase_test.cc cuda/copy.cu cuda/sum_partials.cu
              ops/filtered_lrelu/march/march.cu
              ops/filtered_lrelu/polyphase/polyphase.cu ops/upfirdn2d/polyphase/polyphase.cu)
 add_emulated(emulated-layer "layer_test.cc;layer_stand_ins.cc" ops/modulated_conv2d/chores.cu
-             ops/modulated_conv2d/passes.cu)
+             ops/modulated_conv2d/passes.cu ops/resampled_conv/one_pixel.cu)
 target_link_options(emulated-layer-tests PRIVATE LINKER:--wrap=cudaMemsetAsync)

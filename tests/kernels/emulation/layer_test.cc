@@ -49,6 +49,17 @@ INSTANTIATE_TEST_SUITE_P(All, EmulatedLayer,
                                            "modulated_conv2d_grad2", "modulated_conv2d_curvature"),
                          [](const auto& test) { return std::string(test.param); });
 
+// These do not reach cuDNN.
+TEST(EmulatedOnePixel, InGroups) {
+  for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    Random random(seed);
+    const auto dtype = static_cast<DType>(seed % 4);
+    const Case test_case = OnePixelInGroupsCase(dtype, random);
+    SCOPED_TRACE(Text("seed ", seed, ": ", test_case));
+    ExpectAsTheReference(test_case, dtype, random);
+  }
+}
+
 // On a real GPU that takes millions of pixels.
 TEST(EmulatedPasses, ThreadsTakeSeveralSteps) {
   const Card usual = emulation::card;
