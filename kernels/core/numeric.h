@@ -35,12 +35,12 @@ using BFloat16 = __nv_bfloat16;
 template <class T>
 using Compute = std::conditional_t<std::is_same_v<T, double>, double, float>;
 
-// Calls `visit.operator()<T>()` with the element type of `dtype`. int32 comes as float, which
-// serves only to move its bits. Not for uint8.
+// Calls `visit.operator()<T>()` with the element type of `dtype`. An integer comes as a floating
+// type of its size, which serves only to move its bits. Not for types of one byte.
 template <class Visit>
 decltype(auto) VisitType(DType dtype, Visit&& visit) {
-  if (dtype == DType::kFloat16) return visit.template operator()<Half>();
   if (dtype == DType::kBFloat16) return visit.template operator()<BFloat16>();
+  if (SizeOf(dtype) == 2) return visit.template operator()<Half>();
   if (SizeOf(dtype) == 4) return visit.template operator()<float>();
   return visit.template operator()<double>();
 }
@@ -48,8 +48,15 @@ decltype(auto) VisitType(DType dtype, Visit&& visit) {
 // The same with the true type, for any `dtype`.
 template <class Visit>
 decltype(auto) VisitAnyType(DType dtype, Visit&& visit) {
+  if (dtype == DType::kBool) return visit.template operator()<bool>();
+  if (dtype == DType::kInt8) return visit.template operator()<int8_t>();
+  if (dtype == DType::kInt16) return visit.template operator()<int16_t>();
   if (dtype == DType::kInt32) return visit.template operator()<int32_t>();
+  if (dtype == DType::kInt64) return visit.template operator()<int64_t>();
   if (dtype == DType::kUint8) return visit.template operator()<uint8_t>();
+  if (dtype == DType::kUint16) return visit.template operator()<uint16_t>();
+  if (dtype == DType::kUint32) return visit.template operator()<uint32_t>();
+  if (dtype == DType::kUint64) return visit.template operator()<uint64_t>();
   return VisitType(dtype, visit);
 }
 

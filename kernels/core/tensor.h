@@ -10,17 +10,32 @@
 
 namespace outboard {
 
-enum class DType : uint8_t { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kUint8 };
+// The wire and the native library carry these numbers, so new types go at the end.
+enum class DType : uint8_t {
+  kFloat16,
+  kBFloat16,
+  kFloat32,
+  kFloat64,
+  kInt32,
+  kUint8,
+  kInt64,
+  kBool,
+  kInt8,
+  kInt16,
+  kUint16,
+  kUint32,
+  kUint64
+};
 
-inline constexpr std::array<std::string_view, 6> kTypeNames = {"float16", "bfloat16", "float32",
-                                                               "float64", "int32",    "uint8"};
+inline constexpr std::array<std::string_view, 13> kTypeNames = {
+    "float16", "bfloat16", "float32", "float64", "int32",  "uint8", "int64",
+    "bool",    "int8",     "int16",   "uint16",  "uint32", "uint64"};
 
 std::ostream& operator<<(std::ostream& stream, DType dtype);
 
 constexpr int64_t SizeOf(DType dtype) {
-  if (dtype == DType::kFloat64) return 8;
-  if (dtype == DType::kUint8) return 1;
-  return dtype >= DType::kFloat32 ? 4 : 2;
+  constexpr std::array<int, kTypeNames.size()> kSizes = {2, 2, 4, 8, 4, 1, 8, 1, 1, 2, 2, 4, 8};
+  return kSizes[static_cast<int>(dtype)];
 }
 
 constexpr bool IsFloating(DType dtype) { return dtype <= DType::kFloat64; }

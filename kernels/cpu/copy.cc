@@ -35,7 +35,7 @@ void CopyRange(const From* from, To* to, const std::vector<CopyAxis>& axes, int6
 void Copy(const TensorView& from, const TensorView& to, ThreadPool& pool) {
   const std::vector<CopyAxis> axes = CopyAxes(from.spec, to.spec);
   pool.ParallelFor(to.spec.elements(), 1, [&](int64_t begin, int64_t end) {
-    if (to.spec.dtype == DType::kUint8) return CopyRange(from.data, to.data, axes, begin, end);
+    if (SizeOf(to.spec.dtype) == 1) return CopyRange(from.data, to.data, axes, begin, end);
     VisitType(from.spec.dtype, [&]<class From>() {
       VisitType(to.spec.dtype, [&]<class To>() {
         CopyRange(reinterpret_cast<const From*>(from.data), reinterpret_cast<To*>(to.data), axes,

@@ -192,7 +192,7 @@ void CopyAs(const TensorView& from, const TensorView& to, cudaStream_t stream) {
 
 void Copy(const TensorView& from, const TensorView& to, cudaStream_t stream) {
   if (to.spec.elements() == 0) return;
-  if (to.spec.dtype == DType::kUint8) return CopyAs<uint8_t, uint8_t>(from, to, stream);
+  if (SizeOf(to.spec.dtype) == 1) return CopyAs<uint8_t, uint8_t>(from, to, stream);
   VisitType(from.spec.dtype, [&]<class From>() {
     VisitType(to.spec.dtype, [&]<class To>() { CopyAs<From, To>(from, to, stream); });
   });
