@@ -87,13 +87,14 @@ def test_full_gpu_refuses_a_new_convolution_and_runs_the_prepared(faulty_server,
 
 
 def test_engines_that_cannot_load_are_an_exception_at_the_call(faulty_server, tmp_path):
+    raced = "convolve(16, side=256)"  # It has too few channels for any engine but cuDNN's.
     with client_of(faulty_server) as client:
         (tmp_path / "refuse").touch()
-        for call in "convolve(8)", "convolve(64, side=64)":
+        for call in "convolve(8)", raced:
             assert client.ask(call) == "ResourceExhaustedError"
             assert client.ask("double()") == "[2.0, 2.0]"
         (tmp_path / "refuse").unlink()
-        assert client.ask("convolve(8), convolve(64, side=64)") == "('right', 'right')"
+        assert client.ask(f"convolve(8), {raced}") == "('right', 'right')"
 
 
 def test_others_go_on_while_a_first_convolution_is_stuck(faulty_server, tmp_path):

@@ -22,7 +22,8 @@ constexpr int64_t kSpareScratchBytes = 256 << 20;
 // Room to copy misaligned tensors up to this size costs less than an engine of their own.
 constexpr int64_t kMostCopiedBytes = 16 << 20;
 constexpr int64_t kCopyAlignment = 256;
-constexpr int kTimedRounds = 2;
+// Engines that took up to this many times as long as the fastest are timed again.
+constexpr float kCloseRace = 2;
 constexpr std::array<int64_t, 3> kTensorIds = {1, 2, 3};  // By Factor.
 
 class BorrowedHandle {
@@ -185,7 +186,7 @@ std::shared_ptr<const CudnnPlan> CudnnPlan::For(const Correlation& correlation) 
 CudnnPlan::CudnnPlan(Correlation correlation, int gpu)
     : correlation_(std::move(correlation)),
       gpu_(gpu),
-      aligned_(Shortlist(EntrantsFor(correlation_), kAlignment, ScratchLimit(correlation_))),
+      aligned_(Entrants()),
       race_(aligned_.size()) {
   // Making it allocates, which a launch must not.
   const BorrowedHandle made(gpu, kLaunching);
@@ -194,6 +195,15 @@ CudnnPlan::CudnnPlan(Correlation correlation, int gpu)
 int64_t CudnnPlan::workspace_bytes() const {
   if (!WorkspacesAreTrusted()) return 0;
   return std::ranges::max(aligned_, {}, &Engine::scratch_bytes).scratch_bytes;
+}
+
+std::vector<CudnnPlan::Engine> CudnnPlan::Entrants() const {
+  const size_t most = EntrantsFor(correlation_);
+  std::vector<Engine> engines = Shortlist(most, kAlignment, ScratchLimit(correlation_));
+  if (most == 1) return engines;
+  if (const auto split = SplitCorrelation::For(correlation_))
+    engines.push_back({*split, split->scratch_bytes()});
+  return engines;
 }
 
 std::vector<CudnnPlan::Engine> CudnnPlan::Shortlist(size_t most, int64_t alignment,
@@ -212,12 +222,13 @@ std::vector<CudnnPlan::Engine> CudnnPlan::Shortlist(size_t most, int64_t alignme
     for (const Descriptor& configuration :
          ranking.Parts(ATTR_ENGINEHEUR_RESULTS, BACKEND_ENGINECFG_DESCRIPTOR, kMostEngines)) {
       if (!IsExactEnough(configuration, correlation_)) continue;
-      Engine engine{Descriptor(BACKEND_EXECUTION_PLAN_DESCRIPTOR), 0};
-      engine.plan.Link(ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
+      Descriptor plan(BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+      plan.Link(ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
           .Set(ATTR_EXECUTION_PLAN_HANDLE, TYPE_HANDLE, handle.get());
-      if (!engine.plan.TryToFinalize()) continue;
-      engine.plan.Get(ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, TYPE_INT64, 1, &engine.scratch_bytes);
-      if (engine.scratch_bytes <= most_scratch_bytes) engines.push_back(engine);
+      if (!plan.TryToFinalize()) continue;
+      int64_t scratch_bytes = 0;
+      plan.Get(ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, TYPE_INT64, 1, &scratch_bytes);
+      if (scratch_bytes <= most_scratch_bytes) engines.push_back({plan, scratch_bytes});
       if (engines.size() == most) return engines;
     }
   }
@@ -240,6 +251,8 @@ void CudnnPlan::Run(const Factors& factors, std::byte* workspace, cudaStream_t s
 
 void CudnnPlan::Launch(const Engine& engine, const Factors& factors, std::byte* scratch,
                        cudaStream_t stream, Purpose purpose) const {
+  if (const auto* split = std::get_if<SplitCorrelation>(&engine.plan))
+    return split->Run(factors, scratch, stream);
   Descriptor pointers(BACKEND_VARIANT_PACK_DESCRIPTOR);
   pointers.SetAll(ATTR_VARIANT_PACK_DATA_POINTERS, TYPE_VOID_PTR, factors)
       .SetAll(ATTR_VARIANT_PACK_UNIQUE_IDS, TYPE_INT64, kTensorIds)
@@ -247,14 +260,14 @@ void CudnnPlan::Launch(const Engine& engine, const Factors& factors, std::byte* 
       .Finalize();
   const BorrowedHandle handle(gpu_, purpose);
   Check(Library().set_stream(handle.get(), stream), "choosing a stream");
-  Check(Library().execute(handle.get(), engine.plan.get(), pointers.get()),
+  Check(Library().execute(handle.get(), std::get<Descriptor>(engine.plan).get(), pointers.get()),
         "launching a convolution");
 }
 
 int64_t CudnnPlan::WarmUp() const {
   const Lock lock(choosing_);
   if (choice_) return choice_->scratch_bytes;
-  const Rehearsal rehearsal(correlation_);
+  Rehearsal rehearsal(correlation_);
   const Engine aligned = Fastest(rehearsal);
   // A handle may set things up at its first use of an engine.
   rehearsal.Run(ActOf(aligned, kLaunching));
@@ -274,37 +287,34 @@ Rehearsal::Act CudnnPlan::ActOf(const Engine& engine, Purpose purpose) const {
           }};
 }
 
-CudnnPlan::Engine CudnnPlan::Fastest(const Rehearsal& rehearsal) const {
-  std::vector<Engine> working;
-  for (const Engine& engine : aligned_) {
+CudnnPlan::Engine CudnnPlan::Fastest(Rehearsal& rehearsal) const {
+  std::vector<float> times(aligned_.size(), INFINITY);
+  for (size_t entrant = 0; entrant < times.size(); ++entrant) {
     try {
-      rehearsal.Run(ActOf(engine, kRehearsing));
-      working.push_back(engine);
+      times[entrant] = rehearsal.Milliseconds(ActOf(aligned_[entrant], kRehearsing));
     } catch (const Error&) {
       // One that needs more memory than is free drops out, unless it was the last hope.
-      if (working.empty() && &engine == &aligned_.back()) throw;
+      if (entrant + 1 == times.size() && std::ranges::min(times) == INFINITY) throw;
     }
   }
-  size_t winner = 0;
-  float best = INFINITY;
-  // In rounds, so that a burst of other work on the GPU does not spoil all of one engine's times.
-  for (int round = 0; round < kTimedRounds && working.size() > 1; ++round) {
-    for (size_t entrant = 0; entrant < working.size(); ++entrant) {
-      try {
-        const float milliseconds = rehearsal.Milliseconds(ActOf(working[entrant], kRehearsing));
-        if (milliseconds < best) winner = entrant;
-        best = std::min(best, milliseconds);
-      } catch (const Error& error) {
-        if (error.code() != Code::kResourceExhausted) throw;
-      }
+  // In a second round, so that a burst of other work on the GPU does not decide.
+  const float close = kCloseRace * std::ranges::min(times);
+  for (size_t entrant = 0; entrant < times.size() && times.size() > 1; ++entrant) {
+    if (times[entrant] > close) continue;
+    try {
+      times[entrant] =
+          std::min(times[entrant], rehearsal.Milliseconds(ActOf(aligned_[entrant], kRehearsing)));
+    } catch (const Error& error) {
+      if (error.code() != Code::kResourceExhausted) throw;
     }
   }
-  return working[winner];
+  return aligned_[std::ranges::min_element(times) - times.begin()];
 }
 
 // A call's addresses are known only at its launch, when it is too late to look for this engine.
-std::optional<CudnnPlan::Engine> CudnnPlan::ForMisalignedTensors(const Rehearsal& rehearsal,
+std::optional<CudnnPlan::Engine> CudnnPlan::ForMisalignedTensors(Rehearsal& rehearsal,
                                                                  const Engine& aligned) const {
+  if (std::holds_alternative<SplitCorrelation>(aligned.plan)) return aligned;
   if (BytesForCopies(correlation_) <= kMostCopiedBytes) return std::nullopt;
   const auto element = static_cast<int>(SizeOf(correlation_.dtype));
   // Its scratch is held for a rare case, so one that needs little comes first.

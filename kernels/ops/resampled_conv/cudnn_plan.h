@@ -5,6 +5,7 @@
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "kernels/cpu/mutex.h"
@@ -12,6 +13,7 @@
 #include "kernels/ops/resampled_conv/cudnn_library.h"
 #include "kernels/ops/resampled_conv/race.h"
 #include "kernels/ops/resampled_conv/rehearsal.h"
+#include "kernels/ops/resampled_conv/split/split.h"
 
 namespace outboard::resampled_conv {
 
@@ -19,7 +21,8 @@ namespace outboard::resampled_conv {
 // hold up launches.
 enum Purpose : uint8_t { kPlanning, kRehearsing, kLaunching };
 
-// cuDNN's best engine for a correlation, on the GPU that was current when it was made. Thread-safe.
+// The best engine for a correlation, on the GPU that was current when it was made: one of cuDNN's,
+// or for float32 perhaps a SplitCorrelation. Thread-safe.
 //
 // In the caller's own process, the first call races the engines on its tensors, and an error is
 // simply thrown. In a server, a launch can neither report an error nor take its time. There WarmUp
@@ -40,7 +43,7 @@ class CudnnPlan {
 
  private:
   struct Engine {
-    cudnn::Descriptor plan;
+    std::variant<cudnn::Descriptor, SplitCorrelation> plan;
     int64_t scratch_bytes;
   };
   struct Choice {
@@ -51,13 +54,13 @@ class CudnnPlan {
 
   // At least one, in the order of cuDNN's guess at their speed.
   std::vector<Engine> Shortlist(size_t most, int64_t alignment, int64_t most_scratch_bytes) const;
+  std::vector<Engine> Entrants() const;
   void Launch(const Engine& engine, const Factors& factors, std::byte* scratch, cudaStream_t stream,
               Purpose purpose = kLaunching) const;
 
   Rehearsal::Act ActOf(const Engine& engine, Purpose purpose) const;
-  Engine Fastest(const Rehearsal& rehearsal) const;
-  std::optional<Engine> ForMisalignedTensors(const Rehearsal& rehearsal,
-                                             const Engine& aligned) const;
+  Engine Fastest(Rehearsal& rehearsal) const;
+  std::optional<Engine> ForMisalignedTensors(Rehearsal& rehearsal, const Engine& aligned) const;
   void RunChoice(const Factors& factors, cudaStream_t stream) const;
   void LaunchOnCopies(const Engine& engine, const Factors& factors, std::byte* scratch,
                       cudaStream_t stream) const;

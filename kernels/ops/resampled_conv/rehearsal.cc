@@ -35,6 +35,7 @@ Rehearsal::Rehearsal(const Correlation& correlation) : turn_(turns), stream_(Sha
 // The client is about to allocate its outputs, and may need this memory.
 Rehearsal::~Rehearsal() {
   memory_.reset();
+  scratch_.reset();
   ReturnFreedMemory(stream_);
 }
 
@@ -73,20 +74,30 @@ void Rehearsal::MakeStandIns(const Correlation& correlation) {
     factors_[factor] = memory_.get() + offsets[factor];
 }
 
-void Rehearsal::Run(const Act& act, int misalignment) const {
-  const auto scratch = Allocate(act.scratch_bytes);
+// It is kept between acts, since the pool would unmap it at each wait, and map it again.
+std::byte* Rehearsal::ScratchFor(const Act& act) {
+  if (act.scratch_bytes > scratch_bytes_) {
+    scratch_.reset();
+    scratch_bytes_ = 0;
+    scratch_ = Allocate(act.scratch_bytes);
+    scratch_bytes_ = act.scratch_bytes;
+  }
+  return scratch_.get();
+}
+
+void Rehearsal::Run(const Act& act, int misalignment) {
   Factors shifted = factors_;
   for (std::byte*& data : shifted) data += misalignment;
-  act.enqueue(shifted, scratch.get(), stream_);
+  act.enqueue(shifted, ScratchFor(act), stream_);
   CheckCuda(cudaStreamSynchronize(stream_), "trying out a convolution");
 }
 
-float Rehearsal::Milliseconds(const Act& act) const {
-  const auto scratch = Allocate(act.scratch_bytes);
-  // The GPU is busy with the first run while the second is enqueued, so that does not count.
-  act.enqueue(factors_, scratch.get(), stream_);
+float Rehearsal::Milliseconds(const Act& act) {
+  std::byte* scratch = ScratchFor(act);
+  // The first run loads the kernels, and keeps the GPU busy while the second is enqueued.
+  act.enqueue(factors_, scratch, stream_);
   const auto start = Mark(stream_);
-  act.enqueue(factors_, scratch.get(), stream_);
+  act.enqueue(factors_, scratch, stream_);
   const auto end = Mark(stream_);
   CheckCuda(cudaStreamSynchronize(stream_), "timing a convolution");
   float milliseconds = 0;

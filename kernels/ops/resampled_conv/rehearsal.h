@@ -29,17 +29,20 @@ class Rehearsal {
 
   // Both wait for the GPU, so that other streams' work never queues behind many runs.
   // `misalignment` is the bytes, fewer than 16, by which each tensor is shifted.
-  void Run(const Act& act, int misalignment = 0) const;
-  float Milliseconds(const Act& act) const;
+  void Run(const Act& act, int misalignment = 0);
+  float Milliseconds(const Act& act);
 
  private:
   std::shared_ptr<std::byte> Allocate(int64_t bytes) const;
+  std::byte* ScratchFor(const Act& act);
   void MakeStandIns(const Correlation& correlation);
 
   Lock<Mutex> turn_;
   cudaStream_t stream_;
   std::shared_ptr<std::byte> memory_;
   Factors factors_ = {};
+  std::shared_ptr<std::byte> scratch_;
+  int64_t scratch_bytes_ = 0;
 };
 
 }  // namespace outboard::resampled_conv

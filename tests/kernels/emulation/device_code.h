@@ -9,6 +9,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "tests/kernels/emulation/threads.h"
 
@@ -26,7 +27,7 @@
 #define cudaLaunchKernel(function, blocks, threads, addresses, shared_bytes, stream) \
   ((void)(addresses), (void)(stream),                                                \
    ::outboard::emulation::RunGrid(blocks, threads, shared_bytes, [&] { kernel(arguments...); }))
-#define cudaFuncGetAttributes(attributes, kernel) (*(attributes) = {}, cudaSuccess)
+#define cudaFuncGetAttributes(attributes, kernel) (*(attributes) = {.ptxVersion = 90}, cudaSuccess)
 #define cudaFuncSetAttribute(...) cudaSuccess
 
 using std::max;
@@ -46,6 +47,10 @@ T __shfl_xor_sync(unsigned /*lanes*/, T value, int distance) {
 template <class T>
 T __ldg(const T* address) {
   return *address;
+}
+
+inline uint32_t atomicMax(uint32_t* address, uint32_t value) {
+  return std::exchange(*address, std::max(*address, value));
 }
 
 inline uint32_t __umulhi(uint32_t a, uint32_t b) { return (uint64_t{a} * b) >> 32; }

@@ -1,8 +1,6 @@
 // What a layer's CUDA plan calls besides its own kernels, done by the CPU's code: cuDNN, upfirdn2d,
 // bias_act and copies. They get the GPU's layouts and types, and round as the real ones do.
 
-#include <cstring>
-
 #include "kernels/cpu/copy.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/cuda/copy.h"
@@ -10,13 +8,6 @@
 #include "kernels/ops/resampled_conv/convolution.h"
 #include "kernels/ops/resampled_conv/cudnn_plan.h"
 #include "kernels/ops/upfirdn2d/upfirdn2d.h"
-
-// NOLINTNEXTLINE(bugprone-reserved-identifier)
-extern "C" cudaError_t __wrap_cudaMemsetAsync(void* to, int value, size_t bytes,
-                                              cudaStream_t /*stream*/) {
-  std::memset(to, value, bytes);
-  return cudaSuccess;
-}
 
 namespace outboard {
 

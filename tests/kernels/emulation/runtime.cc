@@ -24,6 +24,11 @@ cudaError_t __wrap_cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemc
   return cudaSuccess;
 }
 
+cudaError_t __wrap_cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t /*stream*/) {
+  std::memset(to, value, bytes);
+  return cudaSuccess;
+}
+
 cudaError_t __wrap_cudaGetDevice(int* gpu) {
   *gpu = 0;
   return cudaSuccess;

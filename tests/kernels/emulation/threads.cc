@@ -1,9 +1,13 @@
+// The checked longjmp refuses to change stacks.
+#undef _FORTIFY_SOURCE
+
 #include "tests/kernels/emulation/threads.h"
 
 #include <gtest/gtest.h>
 #include <ucontext.h>
 
 #include <algorithm>
+#include <csetjmp>
 #include <span>
 #include <vector>
 
@@ -19,22 +23,31 @@ constexpr std::byte kPoison{0xff};
 
 enum class State : uint8_t { kReady, kAtBarrier, kAtExchange, kEnded };
 
+// swapcontext makes a system call each time, so it only sets a thread up, and jumps do the rest.
 struct Thread {
-  ucontext_t context;
+  jmp_buf resume;
+  bool is_set_up;
   State state;
-  uint64_t offered;
+  void* offer;
   std::array<std::byte, kStackBytes> stack;
 };
 
 std::vector<Thread> all_threads(kMostThreads);
 Thread* running = nullptr;
-ucontext_t scheduler;
+jmp_buf scheduler;
+std::array<bool, kMostThreads / kWarpSize> has_new_offers;
 const std::function<void()>* body = nullptr;
+
+[[gnu::noinline]] void Switch(jmp_buf from, jmp_buf to) {
+  if (_setjmp(from) == 0) _longjmp(to, 1);
+}
 
 void Wait(State state) {
   running->state = state;
-  swapcontext(&running->context, &scheduler);
+  Switch(running->resume, scheduler);
 }
+
+size_t RunningWarp() { return (running - all_threads.data()) / kWarpSize; }
 
 // Lets them go on, if all that have not ended wait in that state.
 bool Release(std::span<Thread> group, State state) {
@@ -49,15 +62,21 @@ bool Release(std::span<Thread> group, State state) {
 }
 
 void Start(Thread& thread) {
-  getcontext(&thread.context);
-  thread.context.uc_stack = {.ss_sp = thread.stack.data(), .ss_size = kStackBytes};
-  thread.context.uc_link = &scheduler;
+  if (!thread.is_set_up) {
+    ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {.ss_sp = thread.stack.data(), .ss_size = kStackBytes};
+    const auto serve = [] {
+      while (true) {
+        Wait(State::kEnded);
+        (*body)();
+      }
+    };
+    makecontext(&context, serve, 0);
+    running = &thread;
+    if (_setjmp(scheduler) == 0) setcontext(&context);
+  }
   thread.state = State::kReady;
-  const auto run = [] {
-    (*body)();
-    running->state = State::kEnded;
-  };
-  makecontext(&thread.context, run, 0);
 }
 
 void RunBlock(std::span<Thread> threads, bool backwards) {
@@ -67,13 +86,15 @@ void RunBlock(std::span<Thread> threads, bool backwards) {
       const auto index = static_cast<unsigned>(backwards ? threads.size() - 1 - turn : turn);
       position.thread = {index % position.threads.x, index / position.threads.x, 0};
       running = &threads[index];
-      if (running->state == State::kReady) swapcontext(&scheduler, &running->context);
+      if (running->state == State::kReady) Switch(scheduler, running->resume);
     }
     released = Release(threads, State::kAtBarrier);
     for (size_t first = 0; first < threads.size(); first += kWarpSize) {
-      released |= Release(threads.subspan(first, kWarpSize), State::kAtExchange);
+      const auto warp = threads.subspan(first, std::min(kWarpSize, threads.size() - first));
+      released |= has_new_offers[first / kWarpSize] = Release(warp, State::kAtExchange);
     }
   }
+  for (Thread& thread : threads) thread.is_set_up = thread.state == State::kEnded;
   EXPECT_EQ(std::ranges::count(threads, State::kEnded, &Thread::state), threads.size())
       << "a deadlock";
 }
@@ -101,14 +122,24 @@ cudaError_t RunGrid(dim3 blocks, dim3 threads, size_t shared_bytes,
   return cudaSuccess;
 }
 
+std::byte* DynamicShared() { return upfirdn2d::polyphase_storage; }
+
 void WaitForBlock() { Wait(State::kAtBarrier); }
 
-uint64_t Exchange(uint64_t value, int distance) {
-  running->offered = value;
+void* OfferOf(int lane) { return all_threads[RunningWarp() * kWarpSize + lane].offer; }
+
+bool Offer(void* offer) {
+  running->offer = offer;
   Wait(State::kAtExchange);
-  value = all_threads[(running - all_threads.data()) ^ distance].offered;
+  return std::exchange(has_new_offers[RunningWarp()], false);
+}
+
+uint64_t Exchange(uint64_t value, int distance) {
+  Offer(&value);
+  const auto lane = static_cast<int>((running - all_threads.data()) % kWarpSize);
+  const uint64_t taken = *static_cast<const uint64_t*>(OfferOf(lane ^ distance));
   Wait(State::kAtExchange);  // Nobody offers again before all have taken.
-  return value;
+  return taken;
 }
 
 }  // namespace outboard::emulation

@@ -8,6 +8,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 
@@ -25,7 +26,21 @@ inline Card card = CardOf(90);  // What the CUDA runtime reports, and holds laun
 cudaError_t RunGrid(dim3 blocks, dim3 threads, size_t shared_bytes,
                     const std::function<void()>& run);
 
+std::byte* DynamicShared();
+
 void WaitForBlock();
+// What that lane of the running thread's warp has offered.
+void* OfferOf(int lane);
+// Waits until the whole warp has made an offer. True in the first thread to go on, whose work the
+// others then see.
+bool Offer(void* offer);
+
+// All lanes call it. `work` runs once for the warp, with a function that gives each lane's `own`.
+template <class Lane, class Work>
+void ForWarp(Lane& own, Work work) {
+  if (Offer(&own)) work([](int lane) -> Lane& { return *static_cast<Lane*>(OfferOf(lane)); });
+}
+
 // The value of the lane whose number differs in the bits of `distance`.
 uint64_t Exchange(uint64_t value, int distance);
 
