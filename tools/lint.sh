@@ -1,6 +1,4 @@
-# Checks all code, tests too. Sourced by ./dev after a build, from the repository's root.
-
-install_system_packages clang-format-19 clang-tidy-22 shellcheck
+# Checks all code, tests too. Sourced by ./dev after install_linters, from the repository's root.
 
 sources() { find kernels proto common server client tests -type f -regextype egrep -regex ".*\.($1)"; }
 
@@ -37,7 +35,6 @@ tidy_cuda=(-x cuda -std=c++20 -I. -idirafter build/lint --cuda-host-only -nocuda
   --cuda-path="$(dirname "$(dirname "$(realpath "$CUDACXX")")")" -Wno-unknown-cuda-version)
 sources cu | xargs -P "$(nproc)" -I FILE \
   clang-tidy-22 --quiet --checks="$cuda_checks" FILE -- "${tidy_cuda[@]}"
-configure_sanitized # The fuzzers are built only there.
 sources cc | grep -v ^tests/fuzz/ | xargs -P "$(nproc)" -n 1 clang-tidy-22 --quiet -p build
 clang-tidy-22 --quiet -p build/sanitized --extra-arg=-idirafter"$(clang++-19 -print-resource-dir)/include" \
   tests/fuzz/*.cc

@@ -114,10 +114,14 @@ configure_sanitized() {
     -D CMAKE_CXX_COMPILER=clang++-19 -D MAIN_BUILD="$PWD/build" >/dev/null
 }
 
-COMPILE_SANITIZED=(cmake --build build/sanitized -- --quiet)
+# After `build ON`.
+install_linters() {
+  install_system_packages clang-format-19 clang-tidy-22 shellcheck
+  configure_sanitized # The fuzzers are built only there.
+}
 
 build_sanitized() {
   configure_sanitized
   say "Building under the sanitizers"
-  "${COMPILE_SANITIZED[@]}"
+  cmake --build build/sanitized -- --quiet
 }

@@ -32,5 +32,6 @@ test_versions() {
     [[ $row != *jax* ]] || tests+=(tests/frameworks/test_jax*.py)
     [[ $row != *tensorflow* ]] || tests+=(tests/frameworks/test_tensorflow*.py)
     "$python" -m pytest -q "${tests[@]}"
+    rm -r "${python%/bin/python}" # Each takes 5 to 8 GB. One that failed stays, for debugging.
   done
 }
