@@ -1,5 +1,5 @@
 # Shapes, attributes and errors: all that a client needs.
-set(type_sources core/error.cc cpu/host.cc core/tensor.cc)
+set(type_sources core/error.cc cpu/host.cc cpu/host_linux.cc core/tensor.cc)
 add_library(outboard_types STATIC ${type_sources})
 target_include_directories(outboard_types PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
 

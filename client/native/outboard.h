@@ -56,7 +56,8 @@ int outboard_prepare(const OutboardSignature* signature, int gpu, bool in_place,
 // For a call that was prepared here: as PlanResponse.slow_kernel.
 const char* outboard_slow_kernel(const OutboardCall* call);
 
-// Lanes. The caller opens each with a server, and keeps its socket open while the lane lives.
+// Lanes, which Windows lacks. The caller opens each with a server, and keeps its socket open while
+// the lane lives.
 
 struct OutboardHostLane;
 struct OutboardLink;

@@ -1,26 +1,25 @@
 #include "kernels/cuda/driver.h"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 
 #include "kernels/core/error.h"
+#include "kernels/cpu/system.h"
 
 namespace outboard {
 namespace {
 
-constexpr int kOldestDriver = CUDA_VERSION >= 13000 ? 580 : 525;
+constexpr int kOldestDriver = CUDA_VERSION >= 13000 ? 580 : kOnWindows ? 528 : 525;
 
 }  // namespace
 
 void* FindDriverFunction(const char* name) {
-  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
-  return library != nullptr ? dlsym(library, name) : nullptr;
+  static void* const library = OpenLibrary(kOnWindows ? "nvcuda.dll" : "libcuda.so.1");
+  return library != nullptr ? FindSymbol(library, name) : nullptr;
 }
 
 int DriverVersion() {
-  if (const char* posed = std::getenv("OUTBOARD_TEST_DRIVER_VERSION")) {
-    return static_cast<int>(std::strtol(posed, nullptr, 10));
+  if (const auto posed = Variable("OUTBOARD_TEST_DRIVER_VERSION")) {
+    return static_cast<int>(std::strtol(posed->c_str(), nullptr, 10));
   }
   OUTBOARD_DRIVER_FUNCTION(cuDriverGetVersion);
   int version = 0;

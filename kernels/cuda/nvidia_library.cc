@@ -1,18 +1,17 @@
 #include "kernels/cuda/nvidia_library.h"
 
-#include <cstdlib>
-
 namespace outboard {
 
 std::vector<std::filesystem::path> PlacesOfNvidiaLibrary(std::string_view package,
                                                          std::initializer_list<const char*> files) {
-  const char* variable = std::getenv("OUTBOARD_NVIDIA_PATH");
-  std::istringstream list(variable != nullptr ? variable : "");
+  constexpr const char* kInCuda13 = kOnWindows ? "cu13/bin/x86_64" : "cu13/lib";
+  constexpr const char* kInPackage = kOnWindows ? "bin" : "lib";
+  std::istringstream list(Variable("OUTBOARD_NVIDIA_PATH").value_or(""));
   std::vector<std::filesystem::path> places;
-  for (std::string entry; std::getline(list, entry, ':');) {
+  for (std::string entry; std::getline(list, entry, kOnWindows ? ';' : ':');) {
     if (entry.empty()) continue;
     const std::filesystem::path root(entry);
-    for (const auto& folder : {root / "cu13/lib", root / package / "lib", root}) {
+    for (const auto& folder : {root / kInCuda13, root / package / kInPackage, root}) {
       for (const char* file : files) {
         std::error_code unreadable;
         if (std::filesystem::exists(folder / file, unreadable)) places.push_back(folder / file);

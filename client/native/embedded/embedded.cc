@@ -1,13 +1,12 @@
 #include "client/native/embedded/embedded.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <bit>
 #include <tuple>
 
 #include "client/native/context.h"
 #include "kernels/cpu/host.h"
+#include "kernels/cpu/system.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/operators.h"
 
@@ -18,8 +17,10 @@ std::atomic<ThreadPool*> shared_pool = nullptr;
 
 // Never destroyed: a forked child has none of its threads, and starts its own.
 ThreadPool& Pool() {
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { shared_pool = nullptr; });
+  [[maybe_unused]] static const bool registered = [] {
+    InForkedChildren([] { shared_pool = nullptr; });
+    return true;
+  }();
   ThreadPool* pool = shared_pool;
   if (pool != nullptr) return *pool;
   auto made = std::make_unique<ThreadPool>(UsableCores());

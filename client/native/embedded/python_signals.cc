@@ -1,13 +1,10 @@
 #include "client/native/embedded/python_signals.h"
 
-#include <dlfcn.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <memory>
 #include <utility>
 
 #include "kernels/core/error.h"
+#include "kernels/cpu/system.h"
 
 namespace outboard::native {
 namespace {
@@ -26,7 +23,7 @@ struct Interpreter {
 
   template <class Function>
   static bool Find(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(RTLD_DEFAULT, name));
+    function = reinterpret_cast<Function>(FindSymbolInProcess(name));
     return function != nullptr;
   }
 };
@@ -52,7 +49,7 @@ int RaiseAgain(void* taken) {
 
 bool RunPythonSignalHandlers() {
   if (held != nullptr) return true;
-  if (syscall(SYS_gettid) != getpid() || !Python().found) return false;
+  if (!OnMainThread() || !Python().found) return false;
   auto exception = std::make_unique<Exception>();
   const int state = Python().lock();
   const bool raised = Python().run_handlers() != 0;

@@ -1,7 +1,5 @@
 #include "client/native/frameworks/plans.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <bit>
 #include <string>
@@ -12,6 +10,7 @@
 #include "kernels/core/error.h"
 #include "kernels/core/operator.h"
 #include "kernels/cpu/mutex.h"
+#include "kernels/cpu/system.h"
 
 namespace outboard::native {
 namespace {
@@ -181,7 +180,7 @@ std::shared_ptr<const DensePlan> FindPlan(std::string_view description,
 void outboard_dispatch_open(const OutboardDispatcher* dispatcher) {
   using namespace outboard::native;
   if (opened.exchange(dispatcher) == nullptr) {
-    pthread_atfork(nullptr, nullptr, [] { shared_cache = nullptr; });
+    outboard::InForkedChildren([] { shared_cache = nullptr; });
   }
 }
 

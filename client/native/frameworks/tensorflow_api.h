@@ -2,13 +2,12 @@
 // framework is needed. It is the same from TensorFlow 2.9 on.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 
 #include "kernels/core/error.h"
+#include "kernels/cpu/system.h"
 
 namespace outboard::native::tensorflow {
 
@@ -42,13 +41,14 @@ class Library {
  protected:
   template <class Function>
   Function* Find(const char* name) const {
-    void* found = handle_ == nullptr ? nullptr : dlsym(handle_, name);
+    void* found = handle_ == nullptr ? nullptr : FindSymbol(handle_, name);
     if (found == nullptr) throw Error(Code::kNotFound, Text("TensorFlow has no ", name));
     return reinterpret_cast<Function*>(found);
   }
 
  private:
-  void* handle_ = dlopen("libtensorflow_framework.so.2", RTLD_LAZY | RTLD_NOLOAD);
+  void* handle_ = LoadedLibrary(kOnWindows ? "_pywrap_tensorflow_internal.pyd"
+                                           : "libtensorflow_framework.so.2");
 };
 
 #define OUTBOARD_TENSORFLOW_FUNCTION(name, ...) \

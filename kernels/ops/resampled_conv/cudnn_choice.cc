@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kFile = "libcudnn.so.9";
+constexpr const char* kFile = kOnWindows ? "cudnn64_9.dll" : "libcudnn.so.9";
 constexpr int kTuring = 75, kNewestCuda = 13;
 constexpr size_t kFirstWithoutVolta = 91100;
 
@@ -32,7 +32,7 @@ std::optional<Release> Peek(const fs::path& place) {
   static std::map<fs::path, Release> answers;
   if (!answers.contains(place)) {
     const fs::path part = place.parent_path() / "libcudnn_graph.so.9";
-    void* library = dlmopen(LM_ID_NEWLM, part.c_str(), RTLD_LAZY);
+    void* library = OpenLibraryApart(part);
     if (library == nullptr) return std::nullopt;
     answers[place] = ReleaseOf(library);
   }
@@ -69,7 +69,7 @@ void* OpenFirstThatRuns(const Machine& machine) {
     const auto release = machine.RunsEveryRelease() ? std::nullopt : Peek(place);
     if (const auto objection = release ? machine.ObjectionTo(*release) : std::nullopt) {
       if (!first_objection) first_objection = objection;
-    } else if (void* library = dlopen(place.c_str(), RTLD_LAZY)) {
+    } else if (void* library = OpenLibrary(place)) {
       return library;
     }
   }
@@ -80,7 +80,7 @@ void* OpenFirstThatRuns(const Machine& machine) {
 
 void* Open(int driver, int architecture) {
   const Machine machine{driver, architecture};
-  void* library = dlopen(kFile, RTLD_LAZY | RTLD_NOLOAD);
+  void* library = LoadedLibrary(kFile);
   if (library == nullptr) library = OpenFirstThatRuns(machine);
   if (machine.RunsEveryRelease()) return library;
   if (const auto objection = machine.ObjectionTo(ReleaseOf(library)))
