@@ -83,6 +83,12 @@ Attribute AttributeOf(std::string_view name, const Value& value) {
   if (value.has_number_value()) return value.number_value();
   if (value.has_string_value()) return value.string_value();
   const auto& items = value.list_value().values();
+  if (std::ranges::all_of(items, &Value::has_number_value) &&
+      !std::ranges::all_of(items, IsWhole)) {
+    NumberList numbers;
+    for (const Value& item : items) numbers.push_back(item.number_value());
+    return numbers;
+  }
   if (items.empty() || !items[0].has_string_value()) return DimsOf(name, value);
   Names names;
   for (const Value& item : items) names.push_back(item.string_value());

@@ -12,8 +12,13 @@ namespace outboard::load {
 namespace {
 
 constexpr size_t kSampledCalls = 3;
-// Relative L2 error, by type.
-constexpr std::array kTolerances = {4e-3, 3e-2, 1e-4, 1e-10, 0.0, 4e-3};
+
+// Relative L2 error. Integers are exact, except for pixels, which are rounded from floats.
+double ToleranceOf(DType dtype) {
+  constexpr std::array kOfFloats = {4e-3, 3e-2, 1e-4, 1e-10};
+  if (IsFloating(dtype)) return kOfFloats[static_cast<int>(dtype)];
+  return dtype == DType::kUint8 ? 4e-3 : 0;
+}
 
 // Inputs that agree in this share their memory.
 struct Contents {
@@ -28,7 +33,8 @@ Contents ContentsOf(const Workload::Call& call, const v1::Tensor& input) {
   const DType dtype = SpecOf(input).dtype;
   if (call.ranges.contains(input.name()))
     return {input.name(), dtype, call.ranges.at(input.name())};
-  return {input.name(), dtype, IsFloating(dtype) ? std::nullopt : std::optional(Range(0, 255))};
+  if (IsFloating(dtype)) return {input.name(), dtype, std::nullopt};
+  return {input.name(), dtype, Range(0, dtype == DType::kBool ? 1 : 255)};
 }
 
 void FillAtRandom(const Contents& contents, std::span<std::byte> bytes, std::minstd_rand& random) {
@@ -55,7 +61,7 @@ bool Workload::Call::Matches(std::span<const std::byte> result) const {
           std::pow(static_cast<double>(reinterpret_cast<const T*>(result.data())[i]) - truth, 2);
       size += truth * truth;
     }
-    return std::sqrt(error) <= kTolerances[static_cast<int>(output.dtype)] * std::sqrt(size);
+    return std::sqrt(error) <= ToleranceOf(output.dtype) * std::sqrt(size);
   });
 }
 

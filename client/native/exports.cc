@@ -68,6 +68,10 @@ void outboard_signature_attribute(OutboardSignature* signature, const char* name
     case kInts:
       value = words;
       break;
+    case kFloats:
+      std::ranges::transform(words, std::back_inserter(value.emplace<NumberList>()),
+                             [](int64_t word) { return std::bit_cast<double>(word); });
+      break;
     case kOneOfStrings:
       if (!std::holds_alternative<Names>(value)) value = Names();
       std::get<Names>(value).emplace_back(data, bytes);

@@ -40,11 +40,11 @@ void outboard_call_free(OutboardCall* call);
 // The embedded engine. A signature is built up piece by piece.
 
 struct OutboardSignature;
-enum OutboardAttribute : uint8_t { kBool, kInt, kFloat, kString, kInts, kOneOfStrings };
+enum OutboardAttribute : uint8_t { kBool, kInt, kFloat, kString, kInts, kOneOfStrings, kFloats };
 
 void outboard_signature_new(const char* op, OutboardSignature** signature);
 void outboard_signature_free(OutboardSignature* signature);
-// `data` holds int64s for kBool, kInt and kInts, a double, or text. kOneOfStrings appends.
+// `data` holds int64s for kBool, kInt and kInts, doubles, or text. kOneOfStrings appends.
 void outboard_signature_attribute(OutboardSignature* signature, const char* name,
                                   OutboardAttribute kind, const char* data, uint64_t bytes);
 // A spec is its type, its rank, its shape and its strides. An output's may be null.

@@ -109,6 +109,16 @@ Dims Planner::Ints(std::string_view name, Dims fallback) const {
   return fallback;
 }
 
+NumberList Planner::Numbers(std::string_view name, NumberList fallback) const {
+  if (Holds<double>(name)) return {*Find<double>(name, "a number")};
+  if (Holds<int64_t>(name) || Holds<Dims>(name)) {
+    const Dims integers = Ints(name, {});
+    return {integers.begin(), integers.end()};
+  }
+  if (const auto* value = Find<NumberList>(name, "a number or a list of numbers")) return *value;
+  return fallback;
+}
+
 Names Planner::Strings(std::string_view name, Names fallback) const {
   if (Holds<std::string>(name)) return {*Find<std::string>(name, "a string")};
   if (const auto* value = Find<Names>(name, "a string or a list of strings")) return *value;
@@ -144,6 +154,8 @@ std::string Planner::Describe(const Attribute& value) {
           return Text(held);
         } else if constexpr (std::is_same_v<Value, std::string>) {
           return Text("'", Printable(held), "'");
+        } else if constexpr (std::is_same_v<Value, NumberList>) {
+          return Text("the floats [", Printable(Join(held)), "]");
         } else {
           return Text("[", Printable(Join(held)), "]");
         }

@@ -83,8 +83,9 @@ class Planner {
   double Finite(std::string_view name, double fallback) const;
   // From 0 up, and infinite if absent.
   double Bound(std::string_view name) const;
-  // These two accept a single value as a list of one.
+  // These three accept a single value as a list of one.
   Dims Ints(std::string_view name, Dims fallback) const;
+  NumberList Numbers(std::string_view name, NumberList fallback) const;
   Names Strings(std::string_view name, Names fallback) const;
 
   // `names` spells the values of Enum in order. The first is the default.

@@ -36,6 +36,11 @@ void Route::AddLeg(bool is_output, int slot, std::string_view name, const Tensor
   });
   if (operand != operands_.end()) {
     leg.operand = operand - operands_.begin();
+    // A copy converts only between floating types. It would take an integer's bits for a float's.
+    if (const DType given = operand->spec.dtype;
+        given != layout.dtype && !(IsFloating(given) && IsFloating(layout.dtype))) {
+      throw InvalidArgument(name, "is ", given, "; convert it to ", required.dtype);
+    }
     has_work_ |= is_output && operand->spec.elements() > 0;
     if (operand->role != Role::kOutputInPlace && operand->spec.SameLayout(layout)) return;
     rearranged_bytes_ += layout.extent_bytes();

@@ -15,7 +15,8 @@ template <class Value>
 using ByName = std::map<std::string, Value, std::less<>>;
 
 using Names = std::vector<std::string>;
-using Attribute = std::variant<bool, int64_t, double, std::string, Dims, Names>;
+using NumberList = std::vector<double>;
+using Attribute = std::variant<bool, int64_t, double, std::string, Dims, Names, NumberList>;
 using Attributes = ByName<Attribute>;
 
 // All of a call except its data.

@@ -11,7 +11,15 @@ static_assert(v1::DATA_TYPE_FLOAT16 == static_cast<int>(DType::kFloat16) + 1 &&
               v1::DATA_TYPE_FLOAT32 == static_cast<int>(DType::kFloat32) + 1 &&
               v1::DATA_TYPE_FLOAT64 == static_cast<int>(DType::kFloat64) + 1 &&
               v1::DATA_TYPE_INT32 == static_cast<int>(DType::kInt32) + 1 &&
-              v1::DATA_TYPE_UINT8 == static_cast<int>(DType::kUint8) + 1);
+              v1::DATA_TYPE_UINT8 == static_cast<int>(DType::kUint8) + 1 &&
+              v1::DATA_TYPE_INT64 == static_cast<int>(DType::kInt64) + 1 &&
+              v1::DATA_TYPE_BOOL == static_cast<int>(DType::kBool) + 1 &&
+              v1::DATA_TYPE_INT8 == static_cast<int>(DType::kInt8) + 1 &&
+              v1::DATA_TYPE_INT16 == static_cast<int>(DType::kInt16) + 1 &&
+              v1::DATA_TYPE_UINT16 == static_cast<int>(DType::kUint16) + 1 &&
+              v1::DATA_TYPE_UINT32 == static_cast<int>(DType::kUint32) + 1 &&
+              v1::DATA_TYPE_UINT64 == static_cast<int>(DType::kUint64) + 1 &&
+              v1::DataType_MAX == kTypeNames.size());
 
 Attribute AttributeOf(const std::string& name, const v1::Attribute& message) {
   switch (message.value_case()) {
@@ -27,6 +35,8 @@ Attribute AttributeOf(const std::string& name, const v1::Attribute& message) {
       return Dims(message.ints().values().begin(), message.ints().values().end());
     case v1::Attribute::kStrings:
       return Names(message.strings().values().begin(), message.strings().values().end());
+    case v1::Attribute::kFloats:
+      return NumberList(message.floats().values().begin(), message.floats().values().end());
     case v1::Attribute::VALUE_NOT_SET:
       break;
   }
@@ -42,6 +52,9 @@ struct AttributeWriter {
   void operator()(const std::string& value) const { message->set_string_value(value); }
   void operator()(const Dims& values) const {
     message->mutable_ints()->mutable_values()->Add(values.begin(), values.end());
+  }
+  void operator()(const NumberList& values) const {
+    message->mutable_floats()->mutable_values()->Add(values.begin(), values.end());
   }
   void operator()(const Names& values) const {
     message->mutable_strings()->mutable_values()->Add(values.begin(), values.end());

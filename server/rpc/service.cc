@@ -12,6 +12,7 @@
 namespace outboard::server {
 namespace {
 
+constexpr int kProtocolRevision = 1;
 constexpr int kMostRepeats = 100;
 constexpr absl::Duration kAttachPoll = absl::Milliseconds(250);
 
@@ -72,6 +73,7 @@ Service::Service(Core& core, const Security& security, UserOps user_ops)
     : core_(core), security_(security), user_ops_(std::move(user_ops)) {
   const DeviceInfo& device = core.device.info();
   info_.set_version(OUTBOARD_VERSION);
+  info_.set_protocol_revision(kProtocolRevision);
   info_.set_device(device.id);
   info_.set_device_name(device.name);
   info_.set_mps(device.mps);

@@ -8,7 +8,9 @@ namespace {
 
 // By DType.
 constexpr auto kCudaTypes =
-    NameList("__half", "__nv_bfloat16", "float", "double", "int", "unsigned char");
+    NameList("__half", "__nv_bfloat16", "float", "double", "int", "unsigned char", "int64_t",
+             "bool", "int8_t", "int16_t", "uint16_t", "uint32_t", "uint64_t");
+static_assert(kCudaTypes.size() == kTypeNames.size());
 constexpr auto kCudaHeaders = NameList("cuda_fp16.h", "cuda_bf16.h");
 // By the index of an Attribute.
 constexpr auto kAttributeTypes = NameList("bool", "long long", "double");
@@ -105,7 +107,7 @@ KernelSource KernelSourceFor(const Manifest& manifest, DType type, ByName<std::s
     types.push_back(output.dtype.value_or(type));
   }
   for (const DType used : types) {
-    if (SizeOf(used) == 2)
+    if (IsFloating(used) && SizeOf(used) == 2)
       includes += Text("#include <", kCudaHeaders[static_cast<int>(used)], ">\n");
   }
   for (const auto& [name, value] : manifest.attributes)

@@ -98,7 +98,7 @@ def test_the_stored_form_keeps_its_meaning(embedded):
     [
         (X[:1], {}, "results had other shapes or types"),
         (np.float16(X), {}, "results had other shapes or types"),
-        (np.int16(X), {}, "cannot take XLA's element type"),
+        (np.complex64(X), {}, "cannot take XLA's element type"),
         (X, {"in_place": True}, "does not know the attribute in_place; upgrade Outboard"),
         (X, {"description": RELU.replace("gain", "offset")}, "INVALID_ARGUMENT: .*offset"),
         (X, {"description": RELU.replace("bias_act", "newer")}, "newer"),

@@ -24,6 +24,8 @@ void Mutate(v1::Attribute& attribute, FuzzedDataProvider& data) {
     return attribute.set_string_value(data.ConsumeRandomLengthString(12));
   if (attribute.has_strings())
     return attribute.mutable_strings()->add_values(data.ConsumeRandomLengthString(12));
+  if (data.ConsumeIntegralInRange(0, 15) == 15)
+    return attribute.mutable_floats()->add_values(data.ConsumeFloatingPoint<double>());
   auto& values = *attribute.mutable_ints()->mutable_values();
   (values.empty() || data.ConsumeIntegralInRange(0, 7) == 7 ? *values.Add() : Pick(values, data)) =
       Edgy(data);
@@ -49,7 +51,8 @@ void Mutate(v1::Call& call, const Operator& op, FuzzedDataProvider& data) {
       if (!spec.strides().empty()) Pick(*spec.mutable_strides(), data) = Edgy(data);
       return;
     case 3:
-      return spec.set_dtype(static_cast<v1::DataType>(data.ConsumeIntegralInRange(0, 7)));
+      return spec.set_dtype(
+          static_cast<v1::DataType>(data.ConsumeIntegralInRange(0, v1::DataType_MAX + 1)));
     case 4:
       return call.set_use_reference(true);
     default:

@@ -17,9 +17,15 @@ enum class Type : int {
   kFloat64 = 2,
   kInt32 = 3,
   kUint8 = 4,
+  kInt16 = 5,
+  kInt8 = 6,
   kInt64 = 9,
+  kBool = 10,
   kBFloat16 = 14,
+  kUint16 = 17,
   kFloat16 = 19,
+  kUint32 = 22,
+  kUint64 = 23,
 };
 
 struct Construction;  // Of a kernel.

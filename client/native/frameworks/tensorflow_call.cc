@@ -11,8 +11,11 @@ namespace outboard::native::tensorflow {
 namespace {
 
 // In the order of DType.
-constexpr std::array kTypes = {Type::kFloat16, Type::kBFloat16, Type::kFloat32,
-                               Type::kFloat64, Type::kInt32,    Type::kUint8};
+constexpr std::array kTypes = {Type::kFloat16, Type::kBFloat16, Type::kFloat32, Type::kFloat64,
+                               Type::kInt32,   Type::kUint8,    Type::kInt64,   Type::kBool,
+                               Type::kInt8,    Type::kInt16,    Type::kUint16,  Type::kUint32,
+                               Type::kUint64};
+static_assert(kTypes.size() == kTypeNames.size());
 
 Error Malformed(std::string_view problem) {
   return {Code::kInvalidArgument,

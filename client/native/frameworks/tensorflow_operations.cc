@@ -85,12 +85,15 @@ using namespace outboard::native::tensorflow;
 
 int outboard_tensorflow_define() {
   return StatusOf([] {
+    const std::string tensors =
+        "list({half, bfloat16, float, double, int32, uint8, int64, bool, int8, int16, uint16, "
+        "uint32, uint64}) >= 1";
     // A shape function in C cannot read the description, so Python states the outputs' shapes.
     Define(kCall, {"inputs: input_types", "late: late_types"}, "outputs: output_types",
            {"version: int >= 1", "description: string", "late_names: list(string) >= 0",
-            "input_types: list({half, bfloat16, float, double, int32, uint8}) >= 1",
+            ("input_types: " + tensors).c_str(),
             "late_types: list({float, double, int32, int64}) >= 0",
-            "output_types: list({half, bfloat16, float, double, int32, uint8}) >= 1"},
+            ("output_types: " + tensors).c_str()},
            Api().ShapeInferenceContextSetUnknownShape);
     Define(kWithhold, {"input: T"}, "output: T",
            {"T: {half, bfloat16, float, double}", "field: string", "message: string",

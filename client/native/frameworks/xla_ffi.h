@@ -16,9 +16,15 @@ inline constexpr int kNewestMinorVersion = 6;
 
 // NOLINTBEGIN(performance-enum-size): they are C's.
 enum class Type : int {
+  kBool = 1,
+  kInt8 = 2,
+  kInt16 = 3,
   kInt32 = 4,
   kInt64 = 5,
   kUint8 = 6,
+  kUint16 = 7,
+  kUint32 = 8,
+  kUint64 = 9,
   kFloat16 = 10,
   kFloat32 = 11,
   kFloat64 = 12,

@@ -97,22 +97,16 @@ Request RequestOf(const xla::Attributes& attributes) {
 }
 
 DType DTypeOf(xla::Type type) {
-  switch (type) {
-    case xla::Type::kFloat16:
-      return DType::kFloat16;
-    case xla::Type::kBFloat16:
-      return DType::kBFloat16;
-    case xla::Type::kFloat32:
-      return DType::kFloat32;
-    case xla::Type::kFloat64:
-      return DType::kFloat64;
-    case xla::Type::kInt32:
-      return DType::kInt32;
-    case xla::Type::kUint8:
-      return DType::kUint8;
-    default:
-      throw Malformed("cannot take XLA's element type ", static_cast<int>(type));
-  }
+  using enum xla::Type;
+  // In the order of DType.
+  static constexpr std::array kTypes = {kFloat16, kBFloat16, kFloat32, kFloat64, kInt32,
+                                        kUint8,   kInt64,    kBool,    kInt8,    kInt16,
+                                        kUint16,  kUint32,   kUint64};
+  static_assert(kTypes.size() == kTypeNames.size());
+  const auto index = std::ranges::find(kTypes, type) - kTypes.begin();
+  if (index == std::ssize(kTypes))
+    throw Malformed("cannot take XLA's element type ", static_cast<int>(type));
+  return static_cast<DType>(index);
 }
 
 int64_t Product(std::span<const int64_t> sizes) {

@@ -17,6 +17,8 @@ gather_tree::Plan GatherTree::MakePlan(Planner& planner) {
                           "; pass [steps, batch, beams]");
   }
   for (const int slot : {kStepIds, kParentIds, kLengths}) {
+    if (const DType given = planner.AnyInput(slot).dtype; given != DType::kInt32)
+      throw InvalidArgument(kInputs[slot], "is ", given, "; convert it to int32");
     const auto layout =
         TensorSpec::Contiguous(DType::kInt32, slot == kLengths ? Dims{shape[1]} : shape);
     planner.InputLike(slot, layout);

@@ -10,6 +10,7 @@ _HOST_DEVICES = (1, 3)  # Ordinary and pinned.
 _CUDA_DEVICES = (2, 13)  # Ordinary and managed.
 _LEGACY_STREAM = 1
 _TYPE_NAMES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
+_BOOLS = ("bool8", "uint1")  # The second is MXNet's.
 
 
 class _Tensor(ctypes.Structure):
@@ -50,7 +51,8 @@ def view_of(name: str, array: Any) -> View:
 
 def view_of_capsule(name: str, capsule: object) -> View:
     tensor = _Tensor.from_address(_capsule_pointer(capsule, b"dltensor"))
-    dtype = checked_dtype(name, f"{_TYPE_NAMES.get(tensor.code, 'a type of ')}{tensor.bits}")
+    spelled = f"{_TYPE_NAMES.get(tensor.code, 'a type of ')}{tensor.bits}"
+    dtype = "bool" if spelled in _BOOLS else checked_dtype(name, spelled)
     spec = Spec.contiguous(dtype, tuple(tensor.shape[: tensor.ndim]))
     if tensor.strides:
         spec = spec._replace(strides=tuple(tensor.strides[: tensor.ndim]))

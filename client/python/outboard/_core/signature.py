@@ -41,11 +41,14 @@ def _attribute(name: str, value: Any) -> Attribute:
             return Attribute(name, "float_value", float(value))
         if len(value) > 0 and all(isinstance(item, str) for item in value):
             return Attribute(name, "strings", tuple(map(_text, value)))
+        reals = [item for item in value if isinstance(item, numbers.Real)]
+        if len(reals) == len(value) and not all(isinstance(x, numbers.Integral) for x in reals):
+            return Attribute(name, "floats", tuple(map(float, reals)))
         return Attribute(name, "ints", tuple(map(_int64, value)))
     except TypeError:
-        remedy = "give a number, a string, or a list of integers or of strings"
+        remedy = "give a number, a string, or a list of numbers or of strings"
         raise invalid(name, f"is {value!r}; {remedy}") from None
-    except ValueError:
+    except (ValueError, OverflowError):
         remedy = "give integers that fit in 64 bits, and valid text"
         raise invalid(name, f"is {value!r}; {remedy}", "OUT_OF_RANGE") from None
 

@@ -11,7 +11,7 @@ from outboard._core.view import Spec, View
 from outboard._engines import abandoned_calls
 from outboard._engines.interface import Engine, Prepared
 
-_KINDS = ("bool_value", "int_value", "float_value", "string_value", "ints", "strings")
+_KINDS = ("bool_value", "int_value", "float_value", "string_value", "ints", "strings", "floats")
 _MOST_WORDS_PER_SPEC = 2 + 2 * 32
 
 
@@ -19,7 +19,7 @@ def _pieces(attribute: Attribute) -> list[bytes]:
     values = attribute.value if isinstance(attribute.value, tuple) else (attribute.value,)
     if attribute.kind in ("string_value", "strings"):
         return [text.encode() for text in values]
-    code = "d" if attribute.kind == "float_value" else "q"
+    code = "d" if attribute.kind in ("float_value", "floats") else "q"
     return [struct.pack(f"{len(values)}{code}", *values)]
 
 

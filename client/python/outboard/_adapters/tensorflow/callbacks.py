@@ -17,11 +17,20 @@ _CANNOT_BE_SAVED = (
     "Outboard's operators are Python callbacks here, which cannot be saved with a model. "
     "Saving needs Outboard's Linux wheel, and a TensorFlow that it can add operations to"
 )
+# TensorFlow's Empty lacks these types, in some releases or on a GPU.
+_ALLOCATED_AS = {
+    "bfloat16": "float16",
+    "int8": "uint8",
+    "int16": "float16",
+    "uint16": "float16",
+    "uint32": "float32",
+    "uint64": "int64",
+}
 
 
 def _empty(spec: Spec) -> Any:
-    if spec.dtype == "bfloat16":  # Older releases have no such kernel.
-        return tf.bitcast(_empty(spec._replace(dtype="float16")), tf.bfloat16)
+    if other := _ALLOCATED_AS.get(spec.dtype):
+        return tf.bitcast(_empty(spec._replace(dtype=other)), spec.dtype)
     return tf.raw_ops.Empty(shape=tf.constant(spec.shape, tf.int32), dtype=spec.dtype)
 
 

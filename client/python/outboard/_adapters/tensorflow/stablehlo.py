@@ -14,8 +14,9 @@ _TYPES = {
     "bfloat16": "bf16",
     "float32": "f32",
     "float64": "f64",
-    "int32": "i32",
-    "uint8": "ui8",
+    "bool": "i1",
+    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
+    **{f"uint{bits}": f"ui{bits}" for bits in (8, 16, 32, 64)},
 }
 
 

@@ -101,6 +101,8 @@ class Served(Engine):
             raise lost_server(self.address) from error
 
     def prepare(self, signature: Signature) -> Prepared:
+        if not self.info.protocol_revision:
+            protocol.check_first_revision_knows(signature)
         with self._noticing_loss():
             if (attachment := self.attachment) and (lanes := self._lanes):
                 prepared, plan = attachment.sheltered(

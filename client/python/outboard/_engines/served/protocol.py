@@ -12,7 +12,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 from outboard._core.built_files import built_file
 from outboard._core.call import Declaration
-from outboard._core.errors import Error, error_for
+from outboard._core.errors import Error, error_for, invalid
 from outboard._core.signature import Signature
 from outboard._core.view import DTYPES, Spec
 from outboard._engines.interface import UserOperators
@@ -87,6 +87,19 @@ def write_spec(message: Any, spec: Spec) -> None:
 def specs_of(plan: Any) -> tuple[Spec, ...]:
     specs = [output.spec for output in plan.outputs]
     return tuple(Spec(DTYPES[s.dtype - 1], tuple(s.shape), tuple(s.strides)) for s in specs)
+
+
+def check_first_revision_knows(signature: Signature) -> None:
+    """Such a server would call a newer type by its number, and a list of floats no value."""
+    remedy = "upgrade the server, if the operator takes that"
+    for name, spec in signature.inputs:
+        if DTYPES.index(spec.dtype) >= DTYPES.index("int64"):
+            usual = "convert it to a type such as float32 or int32"
+            raise invalid(name, f"is {spec.dtype}, which this server lacks; {usual}, or {remedy}")
+    for name, kind, value in signature.attributes:
+        if kind == "floats":
+            problem = f"is {value}, and this server takes no lists of floats"
+            raise invalid(name, f"{problem}; give integers, or {remedy}")
 
 
 def call_message(signature: Signature, token: bytes) -> Any:
