@@ -31,7 +31,9 @@ void LaunchLinearKernel(void (*kernel)(LinearWork<T>), const Plan& plan, const B
   const Tiling& tiling = plan.tiling;
   LinearWork<T> work{
       .task = Task<T>(plan, buffers),
-      .exact = plan.summation == Summation::kExact ? ExactSums(plan, buffers) : ExactSums(),
+      .exact = plan.summation == Summation::kExact
+                   ? ExactSums(ExactLayoutOf(plan), buffers.workspace)
+                   : ExactSums(),
       .row_points = tiling.row_points,
       .plane_rows = tiling.plane_rows,
       .lane_bits = std::countr_zero<unsigned>(tiling.lanes),

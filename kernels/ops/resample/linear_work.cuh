@@ -7,7 +7,7 @@
 #pragma once
 
 #include "kernels/cuda/address.cuh"
-#include "kernels/ops/resample/exact_sums.cuh"
+#include "kernels/cuda/exact_sums.cuh"
 #include "kernels/ops/resample/locate.h"
 #include "kernels/ops/resample/task.h"
 #include "kernels/ops/resample/tuning.h"

@@ -189,7 +189,7 @@ void PlanSummation(Planner& planner, Plan& plan, bool deterministic) {
       plan.headroom += geometry.rank * (geometry.interp == Interp::kCubic ? 2 : 1);
     const bool twice = plan.dtype == DType::kFloat64 || 52 - plan.headroom < kFloatBits;
     plan.summation = twice ? Summation::kExactTwice : Summation::kExact;
-    planner.ReserveWorkspace(ExactWords(plan) * SizeOf(DType::kFloat64));
+    planner.ReserveWorkspace(ExactLayoutOf(plan).bytes());
   } else if (planner.backend() != Backend::kReference && SizeOf(plan.dtype) == 2) {
     planner.ReserveWorkspace(plan.x_elements * SizeOf(DType::kFloat32));
   }

@@ -9,6 +9,7 @@
 
 #include "kernels/core/operator.h"
 #include "kernels/core/tensor.h"
+#include "kernels/cuda/exact_sums.h"
 #include "kernels/ops/resample/tiling.h"
 
 namespace outboard {
@@ -81,9 +82,8 @@ struct Plan {
   int64_t parts_offset = 0;
 };
 
-// The doubles that exact sums keep in the workspace.
-inline int64_t ExactWords(const Plan& plan) {
-  return plan.x_elements * (plan.summation == Summation::kExactTwice ? 2 : 1) + 1;
+inline ExactLayout ExactLayoutOf(const Plan& plan) {
+  return {plan.x_elements, plan.headroom, plan.summation == Summation::kExactTwice};
 }
 
 struct Family {

@@ -1,6 +1,6 @@
 // The general kernel for the gradient for x: one thread per point.
 
-#include "kernels/ops/resample/exact_sums.cuh"
+#include "kernels/cuda/exact_sums.cuh"
 #include "kernels/ops/resample/launch.h"
 #include "kernels/ops/resample/point.h"
 
@@ -8,7 +8,6 @@ namespace outboard::resample {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kRoundedTogether = 4;
 
 enum class Pass : uint8_t { kAdd, kFindLargest, kAddExactly };
 
@@ -28,11 +27,7 @@ __global__ void __launch_bounds__(kThreads)
       } else if (pass == Pass::kFindLargest) {
         if (std::isfinite(term)) largest = std::fmax(largest, std::abs(term));
       } else {
-        const double rounded = ExactSums::Quantize(term, coarse_offset);
-        atomicAdd(exact.coarse + at, rounded);
-        if (exact.fine != nullptr && std::isfinite(term)) {
-          atomicAdd(exact.fine + at, ExactSums::Quantize(term - rounded, fine_offset));
-        }
+        exact.Add(at, term, coarse_offset, fine_offset);
       }
     });
   }
@@ -55,15 +50,6 @@ __global__ void FindLargest(const T* values, int64_t count, ExactSums exact) {
   exact.Note(largest);
 }
 
-template <class T>
-__global__ void RoundSums(ExactSums exact, T* result, int64_t count) {
-#pragma unroll kRoundedTogether
-  for (int64_t i = GridIndex(); i < count; i += GridSize()) {
-    result[i] = static_cast<T>(__ldg(exact.coarse + i) +
-                               (exact.fine != nullptr ? __ldg(exact.fine + i) : 0));
-  }
-}
-
 void LaunchPass(const Plan& plan, const Buffers& buffers, Pass pass, const ExactSums& exact,
                 cudaStream_t stream) {
   const int64_t count = plan.geometry.batch * plan.geometry.points;
@@ -81,8 +67,8 @@ void LaunchScatter(const Plan& plan, const Buffers& buffers, cudaStream_t stream
 }
 
 void LaunchExactScatter(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
-  const ExactSums exact(plan, buffers);
-  CheckCuda(cudaMemsetAsync(exact.coarse, 0, ExactWords(plan) * sizeof(double), stream),
+  const ExactSums exact(ExactLayoutOf(plan), buffers.workspace);
+  CheckCuda(cudaMemsetAsync(exact.coarse, 0, ExactLayoutOf(plan).bytes(), stream),
             "clearing a gradient");
   VisitType(plan.dtype, [&]<class T>() {
     if (plan.linear_kernel) {  // A point's weights add up to 1.
@@ -94,9 +80,7 @@ void LaunchExactScatter(const Plan& plan, const Buffers& buffers, cudaStream_t s
       LaunchPass(plan, buffers, Pass::kFindLargest, exact, stream);
       LaunchPass(plan, buffers, Pass::kAddExactly, exact, stream);
     }
-    Launch(RoundSums<T>,
-           {BlocksFor(plan.x_elements, int64_t{kThreads} * kRoundedTogether), kThreads}, stream,
-           exact, buffers.Output<T>(kForX), plan.x_elements);
+    RoundExactSums(exact, buffers.Output<T>(kForX), plan.x_elements, stream);
   });
 }
 

@@ -49,10 +49,25 @@ T __ldg(const T* address) {
   return *address;
 }
 
-inline uint32_t atomicMax(uint32_t* address, uint32_t value) {
+template <class T>
+T __ldcg(const T* address) {
+  return *address;
+}
+
+// Only one thread runs at a time.
+template <class T>
+T atomicAdd(T* address, std::type_identity_t<T> term) {
+  return std::exchange(*address, *address + term);
+}
+
+template <class T>
+T atomicMax(T* address, std::type_identity_t<T> value) {
   return std::exchange(*address, std::max(*address, value));
 }
 
+inline void __syncwarp() { outboard::emulation::Exchange(0, 0); }
+inline double __dadd_rn(double a, double b) { return a + b; }
+inline long long __double_as_longlong(double value) { return std::bit_cast<long long>(value); }
 inline uint32_t __umulhi(uint32_t a, uint32_t b) { return (uint64_t{a} * b) >> 32; }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (__uint128_t{a} * b) >> 64; }
 inline uint32_t __float_as_uint(float value) { return std::bit_cast<uint32_t>(value); }
