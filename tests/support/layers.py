@@ -49,6 +49,9 @@ LAYERS = {
     ),
 }
 
+# The same for the operators that are differentiable only once. See test_first_derivatives.py.
+FIRST_ORDER_LAYERS = {}
+
 
 def expected(name):
     """y; the gradients of sum(y²); and those of the sum of both gradients' squares."""

@@ -139,6 +139,12 @@ LAST_ORDER = refusing(THIRD_ORDER)
 OF_INTEGERS = Rule(lambda _: (), lambda _: {})
 
 
+def first_order_only(name: str) -> Rule:
+    """For NAME_grad, if it has no derivative. Forward mode would have to transpose it."""
+    asked = "a second or a forward-mode derivative was asked for"
+    return refusing(f"{name} is differentiable once, in reverse mode; {asked}")
+
+
 def by_adjoint(
     data: str,
     result: str,
