@@ -9,6 +9,7 @@
 #include "kernels/ops/filtered_lrelu/filtered_lrelu.h"
 #include "kernels/ops/gather_tree/gather_tree.h"
 #include "kernels/ops/modulated_conv2d/modulated_conv2d.h"
+#include "kernels/ops/ms_deform_attn/ms_deform_attn.h"
 #include "kernels/ops/resample/curvature.h"
 #include "kernels/ops/resample/resample.h"
 #include "kernels/ops/resampled_conv/resampled_conv.h"
@@ -33,6 +34,7 @@ std::vector<Operator>& Registered() {
       Conv2dResample, Conv2dResampleGrad,                                               //
       ModulatedConv2d, ModulatedConv2dGrad, ModulatedConv2dGrad2,                       //
       ModulatedConv2dCurvature,                                                         //
+      MsDeformAttn, MsDeformAttnGrad,                                                   //
       AdaptiveAvgPool2d, AdaptiveAvgPool2dGrad,                                         //
       DeformablePsroiPooling, DeformablePsroiPoolingGrad, DeformablePsroiPoolingGrad2,  //
       DeformablePsroiPoolingCurvature,                                                  //

@@ -8,11 +8,12 @@ from pathlib import Path
 import torch
 
 from bench import any_call, cpu, filter_calls, grids, kernels, layers, other_operators, variations
+from bench.attention import time_attention
 from bench.workloads import all_rows
 
 OUTBOARD = sys.executable, "-m", "outboard"
 ON_THE_CPU = "any", "cpu", "tensorflow", "jax"
-ON_EITHER = "layers", "grids", "psroi"  # On the CPU only if they are named.
+ON_EITHER = "layers", "grids", "attention", "psroi"  # On the CPU only if they are named.
 
 
 def time_paths(options):
@@ -79,6 +80,7 @@ def main():
         "any": any_call.time_any_call,
         "layers": layers.time_layers,
         "grids": grids.time_grids,
+        "attention": time_attention,
         "psroi": other_operators.time_psroi,
         "others": other_operators.time_others,
         "cpu": cpu.time_cpu,

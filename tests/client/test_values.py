@@ -42,6 +42,7 @@ RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(1, 3, 8, 3)).astype(np.float32)
 POINTS = RANDOM.uniform(-1.5, 1.5, size=(1, 4, 4, 2)).astype(np.float32)
 WEIGHTS = RANDOM.normal(size=(3, 3, 3, 2)).astype(np.float32)
+PLACES = RANDOM.uniform(size=(1, 2, 8, 1, 2, 2)).astype(np.float32)
 OPERANDS = {
     "adaptive_avg_pool2d": (X,),
     "adjust_hsv_in_yiq": (X,),
@@ -54,6 +55,7 @@ OPERANDS = {
     "filtered_lrelu": (X,),
     "grid_sample": (X, POINTS),
     "modulated_conv2d": (X, WEIGHTS.T, X[:, :, 0, 0]),
+    "ms_deform_attn": (X, [[1, 3]], [0], PLACES, PLACES[..., 0]),
     "resample": (X, POINTS),
     "upfirdn2d": (X, BLUR[:2, :2]),
     "upsample2d": (X, BLUR),

@@ -138,6 +138,13 @@ def deformable_psroi_pooling(draw):
     )
 
 
+def ms_deform_attn(draw):
+    value, levels = image(draw), draw(st.integers(1, 4))
+    samples = value.shape[0], draw(SIZES), value.shape[2], levels, draw(SIZES)
+    tables = tensor(levels, 2, dtype="int64"), tensor(levels, dtype="int32")
+    return ops.ms_deform_attn(value, *tables, tensor(*samples, 2), tensor(*samples))
+
+
 def adjust_hsv_in_yiq(draw):
     shape = draw(st.lists(st.integers(0, 5), min_size=2, max_size=7))
     return ops.adjust_hsv_in_yiq(
@@ -207,6 +214,7 @@ FAMILIES = [
     filtered_lrelu,
     gather_tree,
     modulated_conv2d,
+    ms_deform_attn,
     resample,
     upfirdn2d,
     upsample_conv_2d,

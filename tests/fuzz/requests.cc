@@ -61,12 +61,28 @@ void Mutate(v1::Call& call, const Operator& op, FuzzedDataProvider& data) {
   }
 }
 
+// Random bytes would hardly ever make a table of integers that is accepted. One entry may be wild.
+void KeepTable(v1::Tensor& input, const Case& drawn, FuzzedDataProvider& data) {
+  const TensorSpec& spec = drawn.signature.inputs.at(input.name());
+  if (IsFloating(spec.dtype) || !spec.SameLayout(TensorSpec::Contiguous(spec.dtype, spec.shape)))
+    return;
+  const std::vector<double>& values = drawn.values.at(input.name());
+  std::vector<int64_t> entries(values.begin(), values.end());
+  if (!entries.empty() && data.ConsumeBool()) Pick(entries, data) = Edgy(data);
+  for (const int64_t& entry : entries)  // The low bytes come first.
+    input.mutable_content()->append(reinterpret_cast<const char*>(&entry), SizeOf(spec.dtype));
+}
+
 v1::Call NearlyValidCall(FuzzedDataProvider& data) {
   const auto operators = AllOperators();
   const Operator& op = Pick(operators, data);
   Random random(data.ConsumeIntegral<uint32_t>());
   const auto dtype = static_cast<DType>(data.ConsumeIntegralInRange(0, 3));
-  v1::Call call = ToMessage(RandomCase(op.name, dtype, Size::kSmall, random).signature);
+  const Case drawn = RandomCase(op.name, dtype, Size::kSmall, random);
+  v1::Call call = ToMessage(drawn.signature);
+  if (data.ConsumeBool()) {
+    for (v1::Tensor& input : *call.mutable_inputs()) KeepTable(input, drawn, data);
+  }
   for (int changes = data.ConsumeIntegralInRange(0, 5); changes > 0; --changes)
     Mutate(call, op, data);
   return call;

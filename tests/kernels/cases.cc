@@ -61,6 +61,8 @@ Case RandomCase(std::string_view op, DType dtype, Size size, Random& random) {
       {"modulated_conv2d_grad", {ModulatedConvCase, 1}},
       {"modulated_conv2d_grad2", {ModulatedConvCase, 2}},
       {"modulated_conv2d_curvature", {ModulatedConvCase, 3}},
+      {"ms_deform_attn", {MsDeformAttnCase, 0}},
+      {"ms_deform_attn_grad", {MsDeformAttnCase, 1}},
       {"adaptive_avg_pool2d", {AdaptivePoolCase, 0}},
       {"adaptive_avg_pool2d_grad", {AdaptivePoolCase, 1}},
       {"deformable_psroi_pooling", {PsroiCase, 0}},

@@ -58,6 +58,7 @@ Case ConvDownsampleCase(int order, DType dtype, Size size, Random& random);
 Case Conv2dResampleCase(int order, DType dtype, Size size, Random& random);
 Case OnePixelInGroupsCase(DType dtype, Random& random);  // Of conv2d_resample or its gradient.
 Case ModulatedConvCase(int order, DType dtype, Size size, Random& random);
+Case MsDeformAttnCase(int order, DType dtype, Size size, Random& random);
 Case AdaptivePoolCase(int order, DType dtype, Size size, Random& random);
 Case PsroiCase(int order, DType dtype, Size size, Random& random);
 Case PsroiCurvatureCase(int order, DType dtype, Size size, Random& random);

@@ -102,6 +102,13 @@ def test_sweep_of_every_path_in_every_format(server, device, load, tmp_path):
         ("modulated_conv2d", "2,8,6,6", "float32", "w=[4,8,3,3] styles=[2,8] b=[4] act=lrelu"),
         ("adaptive_avg_pool2d", "2,3,9,9", "float32", "output_size=[2,4]"),
         ("deformable_psroi_pooling", "8,4,9,9", "float32", "rois=[6,5]:0..7 pooled_size=2"),
+        (
+            "ms_deform_attn",
+            "2,40,2,8",
+            "float32",
+            "spatial_shapes=int64[3,2]:2..5 level_start_index=int64[3]:0..15 "
+            "sampling_locations=[2,9,2,3,4,2] attention_weights=[2,9,2,3,4]",
+        ),
         ("adjust_hsv_in_yiq", "8,8,3", "uint8", "delta_hue=0.5"),
         ("gather_tree", "9,2,4", "int32", "parent_ids=[9,2,4]:0..3 max_sequence_lengths=[2]:5..9"),
     ],

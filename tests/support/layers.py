@@ -50,7 +50,14 @@ LAYERS = {
 }
 
 # The same for the operators that are differentiable only once. See test_first_derivatives.py.
-FIRST_ORDER_LAYERS = {}
+FIRST_ORDER_LAYERS = {
+    "ms_deform_attn": (
+        lambda ops, x, at, f: ops.ms_deform_attn(
+            x, [[1, 3], [2, 1]], [0, 1], at, at[..., 0] - at[..., 1]
+        ),
+        np.float32(np.random.default_rng(1).uniform(-0.1, 1.1, size=(2, 3, 9, 2, 2, 2))),
+    ),
+}
 
 
 def expected(name):

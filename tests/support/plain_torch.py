@@ -47,6 +47,19 @@ def grid_sample(x, grid):
     return (x[:, :, None, None] * (down[..., None] * across[..., None, :])[:, None]).sum((4, 5))
 
 
+def ms_deform_attn(value, shapes, starts, locations, weights):
+    y = 0
+    for level, ((height, width), start) in enumerate(zip(shapes, starts, strict=True)):
+        image = value.narrow(1, start, height * width).unflatten(1, (height, width))
+        across, down = (
+            _hats(locations[:, :, :, level, :, axis] * size - 0.5, size)
+            for axis, size in enumerate((width, height))
+        )
+        shares = (weights[:, :, :, level, :, None] * down).transpose(3, 4) @ across
+        y = y + (shares[..., None] * image.permute(0, 3, 1, 2, 4)[:, None]).sum((3, 4))
+    return y.flatten(2)
+
+
 def upsample_conv_2d(x, w, f, act):
     x = functional.conv_transpose2d(x, for_pytorch(w, x, True), stride=2)
     return bias_act(4 * _upfirdn2d(x, f, pads=(1, 1)), act=act)

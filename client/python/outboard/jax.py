@@ -1,4 +1,4 @@
-"""Outboard's operators for JAX arrays, differentiable twice. They refuse `out`."""
+"""Outboard's operators for JAX arrays, with derivatives. They refuse `out`."""
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 

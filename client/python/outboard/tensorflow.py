@@ -1,4 +1,4 @@
-"""Outboard's operators for TensorFlow tensors, differentiable twice. They refuse `out`."""
+"""Outboard's operators for TensorFlow tensors, with derivatives. They refuse `out`."""
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Outboard's operators for PyTorch tensors, differentiable twice."""
+"""Outboard's operators for PyTorch tensors, with derivatives."""
 
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any

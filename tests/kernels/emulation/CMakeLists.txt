@@ -20,6 +20,9 @@ endfunction()
 add_emulated(emulated polyphase_test.cc cuda/copy.cu cuda/sum_partials.cu
              ops/filtered_lrelu/march/march.cu
              ops/filtered_lrelu/polyphase/polyphase.cu ops/upfirdn2d/polyphase/polyphase.cu)
+add_emulated(emulated-attention ../attention_test.cc cuda/copy.cu ops/ms_deform_attn/gather.cu
+             ops/ms_deform_attn/scatter.cu)
+target_compile_definitions(emulated-attention-tests PRIVATE OUTBOARD_EMULATED)
 add_emulated(emulated-layer "layer_test.cc;layer_stand_ins.cc" ops/modulated_conv2d/chores.cu
              ops/modulated_conv2d/passes.cu ops/resampled_conv/one_pixel.cu)
 add_emulated(emulated-split ../split_product_test.cc ops/resampled_conv/split/halves.cu

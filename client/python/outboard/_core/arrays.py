@@ -200,6 +200,17 @@ def _check_numbers(name: str, value: Any) -> None:
         raise invalid(name, f"holds {value!r}; pass only numbers")
 
 
+def _are_integers(value: Any) -> bool:
+    """torch.compile cannot follow a look at a NumPy array's type."""
+    if isinstance(value, (list, tuple)):
+        return all([_are_integers(item) for item in value])  # noqa: C419
+    return isinstance(value, int) or "int" in str(attribute_of(value, "dtype", ""))
+
+
+# The inputs that hold integers, beside data that does not.
+_TABLES = ("spatial_shapes", "level_start_index")
+
+
 def as_array(name: str, value: Any, data: Any) -> Any:
     """Turns plain numbers into a NumPy array of the type that `data` is computed in."""
     if isinstance(value, np.ndarray):
@@ -209,6 +220,8 @@ def as_array(name: str, value: Any, data: Any) -> Any:
     _check_numbers(name, value)
     dtype = str(attribute_of(data, "dtype", "float64"))
     try:
+        if name in _TABLES and _are_integers(value):
+            return np.asarray(value, np.int64)
         if "int32" in dtype and np.asarray(value).dtype.kind == "i":
             return np.asarray(np.asarray(value).tolist(), np.int32)  # Which checks the range.
         return np.asarray(value, np.float64 if "float64" in dtype else np.float32)

@@ -176,6 +176,14 @@ def _boxes(given: _Given) -> _Outputs:
     return [[boxes, channels, *[given.integer("pooled_size", 1)] * 2]] * len(given.call.outputs)
 
 
+def _attended(given: _Given) -> _Outputs:
+    batch, _, heads, channels = given.ranked("value", 4)
+    places, weights = given.ranked("sampling_locations", 6), given.ranked("attention_weights", 5)
+    heads = _same(heads, places[2], weights[2])
+    width = heads * channels if isinstance(heads, int) and isinstance(channels, int) else _UNKNOWN
+    return [[_same(batch, places[0], weights[0]), _same(places[1], weights[1]), width]]
+
+
 def _broadcast(first: _Size, second: _Size) -> _Size:
     if isinstance(first, int):
         return second if first == 1 else first
@@ -214,6 +222,7 @@ _RULES: dict[str, Callable[[_Given], _Outputs]] = {
     "gather_tree": _beams,
     "modulated_conv2d": _layer,
     "modulated_conv2d_curvature": _layer,
+    "ms_deform_attn": _attended,
     "resample": _sampled,
     "resample_curvature": _sampled,
     "upfirdn2d": _filtered,

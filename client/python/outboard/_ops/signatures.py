@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from outboard._core.call import Apply
+from outboard._ops.attention import ms_deform_attn
 from outboard._ops.beam_search import gather_tree
 from outboard._ops.bias_act import bias_act
 from outboard._ops.color import adjust_hsv_in_yiq
@@ -28,6 +29,7 @@ __all__ = [
     "gather_tree",
     "grid_sample",
     "modulated_conv2d",
+    "ms_deform_attn",
     "resample",
     "upfirdn2d",
     "upsample2d",
