@@ -126,8 +126,8 @@ def test_mmcv_without_its_extension():
         num_channels=2, scale=5
     )
     assert layer(ROW).tolist() == [[-1, 10]]
-    with pytest.raises(outboard.Error, match="nms cannot run, because mmcv's extension is not"):
-        import_module("mmcv.ops").nms()
+    with pytest.raises(outboard.Error, match="softnms cannot run, because mmcv's extension is not"):
+        import_module("mmcv.ops").softnms()
 
 
 def test_autocast_keeps_half_data_and_a_float_bias(device):

@@ -262,7 +262,7 @@ def _mmcv():
     names = dict.fromkeys(("call", "function"), "fused_bias_leakyrelu")
     names |= {"layer": "FusedBiasLeakyReLU", "channel": "num_channels", "bias": "", "device": ""}
     return {
-        "mmcv/ops/__init__.py": _MMCV + "nms = extension.nms",
+        "mmcv/ops/__init__.py": _MMCV + "softnms = extension.softnms",
         "mmcv/ops/fused_bias_leakyrelu.py": _MMCV + _LINEAR + _FUSED_ACT.format(**names),
         **_like_nvidias(
             "mmcv/ops", lambda *_: _MMCV, {**_MMCVS_NAMES, "last": "use_custom_op=True"}

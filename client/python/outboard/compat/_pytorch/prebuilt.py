@@ -1,37 +1,48 @@
 """Steps in where a PyTorch repository imports an extension that its setup.py should have built."""
 
 import ast
-import functools
 import importlib.abc
 import importlib.util
-import pkgutil
 import re
 import sys
 import traceback
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from outboard._core.errors import error_for
 from outboard.compat import _digests, _extensions
 from outboard.compat._loaders import only_asking
 from outboard.compat._notices import say_once
 from outboard.compat._pytorch import versions as known
+from outboard.compat._pytorch.attention_versions import ATTENTION_EXTENSION
+from outboard.compat._pytorch.mmcv_parts import PartsOfMmcv
 from outboard.compat._seams import Extension
 
 
 class _Interface(NamedTuple):
-    """Names like `fused` are common, so the importer must also make this call."""
+    """Names like `fused` are common, so the importer must also make this call.
+
+    Attributes:
+        folder: Where the sources lie, in it or just below, as seen from the importer's folder.
+        only_if_missing: Whether a binary that loads is kept, even beside known sources. One that
+            is installed for all projects may have been built from another's.
+    """
 
     extension: Extension
     function: str
     arguments: int
+    folder: str = "."
+    only_if_missing: bool = False
 
 
 _FUSED = _Interface(known.FUSED_EXTENSION, "fused_bias_act", 7)
 _UPFIRDN2D = _Interface(known.UPFIRDN2D_EXTENSION, "upfirdn2d", 10)
+_ATTENTION = _Interface(ATTENTION_EXTENSION, "ms_deform_attn_forward", 6, "../src", True)
+# By the module's whole name, or by its last part.
 _INTERFACES = {
+    "MultiScaleDeformableAttention": _ATTENTION,
+    "groundingdino._C": _ATTENTION._replace(folder="csrc"),
     **dict.fromkeys(("fused", "fused_act_ext", "fused_bias_act"), _FUSED),
     **dict.fromkeys(("upfirdn2d", "upfirdn2d_ext", "upfirdn2d_op"), _UPFIRDN2D),
     "bias_act_plugin": _Interface(known.BIAS_ACT_PLUGIN, "bias_act", 11),
@@ -110,14 +121,17 @@ def redirect(name: str, spec: ModuleSpec | None) -> ModuleSpec | None:
     """Is asked about every import."""
     if spec is not None and type(spec.loader) is not ExtensionFileLoader:
         return spec
-    interface = _INTERFACES.get(leaf := name.rpartition(".")[2])
+    leaf = name.rpartition(".")[2]
+    interface = _INTERFACES.get(name) or _INTERFACES.get(leaf)
     if name == "mmcv._ext" and "mmcv.ops" in sys.modules:
         return _for_mmcv(name, spec)
     if not (interface or _LIKE_AN_EXTENSION.search(leaf)) or only_asking():
         return spec
     importer = _importer()
     if interface and _makes_the_call(importer, interface):
-        return _covered(name, spec, interface.extension, importer.parent)
+        if interface.only_if_missing and not _failure_of(spec):
+            return spec
+        return _covered(name, spec, interface.extension, importer.parent / interface.folder)
     if spec is not None and "torch" in sys.modules and not name.startswith("torch."):
         spec.loader = _Watched(name, str(spec.origin))
     elif spec is None and any(any(importer.parent.glob(cu)) for cu in ("*.cu", "*/*.cu")):
@@ -125,36 +139,6 @@ def redirect(name: str, spec: ModuleSpec | None) -> ModuleSpec | None:
     return spec
 
 
-class _PartOfMmcv(importlib.abc.Loader):
-    """mmcv.ops imports all its operators at once, and each insists on the extension."""
-
-    def __init__(self, failure: str) -> None:
-        self._failure = failure
-
-    def exec_module(self, module: ModuleType) -> None:
-        extension, folder = known.MMCV_EXTENSION, Path(sys.modules["mmcv.ops"].__path__[0])
-        problem = f"mmcv's extension {self._failure}"
-        if changed := _extensions.changed_file(
-            extension, _extensions.sources_near(extension, folder)
-        ):
-            reason = _extensions.why_not(changed)
-        else:
-            ours = pkgutil.resolve_name(extension.stand_in)
-            vars(module).update({name: getattr(ours, name) for name in ours.__all__})
-            reason = "Outboard stands in only for its StyleGAN operators"
-
-        def refuse(name: str, *_: Any, **__: Any) -> None:
-            raise error_for("UNIMPLEMENTED", f"{name} cannot run, because {problem}: {reason}")
-
-        def find(name: str) -> Any:
-            if name.startswith("__"):
-                raise AttributeError(name)
-            return functools.partial(refuse, name)
-
-        vars(module)["__getattr__"] = find
-        say_once(f"{problem}: {reason}")
-
-
 def _for_mmcv(name: str, spec: ModuleSpec | None) -> ModuleSpec | None:
     failure = _failure_of(spec)
-    return ModuleSpec(name, _PartOfMmcv(failure)) if failure else spec
+    return ModuleSpec(name, PartsOfMmcv(failure)) if failure else spec

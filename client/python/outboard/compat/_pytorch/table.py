@@ -11,6 +11,7 @@ from outboard.compat import _digests, _extensions, _replacing
 from outboard.compat._loaders import only_asking
 from outboard.compat._notices import say_once
 from outboard.compat._pytorch import compiling, prebuilt
+from outboard.compat._pytorch.attention_versions import ATTENTION_EXTENSION
 from outboard.compat._pytorch.versions import EXTENSIONS, MMCV_EXTENSION, REPLACEMENTS
 from outboard.compat._seams import Run, Source, Table
 
@@ -66,7 +67,7 @@ def _survey(source: Source) -> Iterator[str]:
 
 
 TABLE = Table(
-    extensions=EXTENSIONS,
+    extensions=(*EXTENSIONS, ATTENTION_EXTENSION),
     replacements=REPLACEMENTS,
     wrappers={f"*.{module}": _run_a_fork for module in _MODULES},
     patches={
