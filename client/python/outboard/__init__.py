@@ -2,8 +2,8 @@
 
 The functions here take NumPy, CuPy or other DLPack arrays, and return the same kind of array as
 their first argument. They run on an Outboard server, or embedded in this process: see `connect`.
-`outboard.torch`, `outboard.jax` and `outboard.tensorflow` have the same functions, differentiable
-twice.
+`outboard.torch`, `outboard.jax` and `outboard.tensorflow` have the same functions, with
+derivatives.
 
 Every operator takes `out`: an array of the result's shape and type to write into.
 """
