@@ -4,9 +4,11 @@
 #include "kernels/ops/adjust_hsv_in_yiq/adjust_hsv_in_yiq.h"
 #include "kernels/ops/bias_act/bias_act.h"
 #include "kernels/ops/copy/copy.h"
+#include "kernels/ops/correlation/correlation.h"
 #include "kernels/ops/deformable_psroi_pooling/curvature.h"
 #include "kernels/ops/deformable_psroi_pooling/deformable_psroi_pooling.h"
 #include "kernels/ops/filtered_lrelu/filtered_lrelu.h"
+#include "kernels/ops/filtered_snake/filtered_snake.h"
 #include "kernels/ops/gather_tree/gather_tree.h"
 #include "kernels/ops/modulated_conv2d/modulated_conv2d.h"
 #include "kernels/ops/ms_deform_attn/ms_deform_attn.h"
@@ -38,6 +40,7 @@ std::vector<Operator>& Registered() {
       AdaptiveAvgPool2d, AdaptiveAvgPool2dGrad,                                         //
       DeformablePsroiPooling, DeformablePsroiPoolingGrad, DeformablePsroiPoolingGrad2,  //
       DeformablePsroiPoolingCurvature,                                                  //
+      FilteredSnake, FilteredSnakeGrad, SpatialCorrelation, SpatialCorrelationGrad,     //
       AdjustHsvInYiq, AdjustHsvInYiqGrad,                                               //
       GatherTree,                                                                       //
       CopyOperator>();

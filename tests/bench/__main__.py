@@ -9,11 +9,13 @@ import torch
 
 from bench import any_call, cpu, filter_calls, grids, kernels, layers, other_operators, variations
 from bench.attention import time_attention
+from bench.snake_and_correlation import time_correlation, time_snake
 from bench.workloads import all_rows
 
 OUTBOARD = sys.executable, "-m", "outboard"
 ON_THE_CPU = "any", "cpu", "tensorflow", "jax"
-ON_EITHER = "layers", "grids", "attention", "psroi"  # On the CPU only if they are named.
+# On the CPU only if they are named.
+ON_EITHER = "layers", "grids", "attention", "psroi", "snake", "correlation"
 
 
 def time_paths(options):
@@ -83,6 +85,8 @@ def main():
         "attention": time_attention,
         "psroi": other_operators.time_psroi,
         "others": other_operators.time_others,
+        "snake": time_snake,
+        "correlation": time_correlation,
         "cpu": cpu.time_cpu,
         "tensorflow": time_tensorflow,
         "jax": time_jax,

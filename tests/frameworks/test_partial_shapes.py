@@ -145,6 +145,18 @@ def ms_deform_attn(draw):
     return ops.ms_deform_attn(value, *tables, tensor(*samples, 2), tensor(*samples))
 
 
+def filtered_snake(draw):
+    x, f = tensor(draw(BATCHES), draw(SIZES), draw(SIZES)), tensor(2 * draw(TAPS))
+    return ops.filtered_snake(x, tensor(x.shape[1]), tensor(x.shape[1]), f, f)
+
+
+def correlation(draw):
+    window, patch, stride, *dilations = (
+        draw(st.tuples(*[st.integers(1, 3)] * 2)) for _ in range(5)
+    )
+    return ops.correlation(a := image(draw), a, window, patch, stride, draw(PADDINGS), *dilations)
+
+
 def adjust_hsv_in_yiq(draw):
     shape = draw(st.lists(st.integers(0, 5), min_size=2, max_size=7))
     return ops.adjust_hsv_in_yiq(
@@ -210,8 +222,10 @@ FAMILIES = [
     bias_act,
     conv2d_resample,
     conv_downsample_2d,
+    correlation,
     deformable_psroi_pooling,
     filtered_lrelu,
+    filtered_snake,
     gather_tree,
     modulated_conv2d,
     ms_deform_attn,

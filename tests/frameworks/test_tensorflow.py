@@ -46,6 +46,14 @@ def test_version_1_graph_with_unknown_sizes(name, shape):
         results = session.run([y, *firsts, *seconds], dict(zip(leaves, (X, other), strict=True)))
     assert_matches(name, results)
     sized_otherwise = name in ("grid_sample", "adaptive_avg_pool2d", "deformable_psroi_pooling")
+    if name == "correlation":  # Its shifts come before its rows and columns.
+        assert y.shape.as_list() == [
+            None,
+            3,
+            2,
+            *(results[0].shape[3:] if shape[2] else [None] * 2),
+        ]
+        return
     known = 4 if shape[2] or sized_otherwise else 2
     assert y.shape.as_list()[1:3] == [*results[0].shape[1:known], None][:2]
     assert y.shape[3] == (results[0].shape[3] if known == 4 or shape[3] else None)

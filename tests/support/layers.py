@@ -43,6 +43,10 @@ LAYERS = {
         ),
         TRANS,
     ),
+    "correlation": (
+        lambda ops, x, b, f: ops.correlation(x, x * b[:, None, None] + 1, 2, (3, 2), 2, 1, 1, 2),
+        BIAS,
+    ),
     "adjust_hsv_in_yiq": (
         lambda ops, x, b, f: ops.adjust_hsv_in_yiq(x[..., :3] * b, 0.7, 1.2, 0.9),
         BIAS,
@@ -56,6 +60,10 @@ FIRST_ORDER_LAYERS = {
             x, [[1, 3], [2, 1]], [0, 1], at, at[..., 0] - at[..., 1]
         ),
         np.float32(np.random.default_rng(1).uniform(-0.1, 1.1, size=(2, 3, 9, 2, 2, 2))),
+    ),
+    "filtered_snake": (
+        lambda ops, x, b, f: ops.filtered_snake(x[:, :, 0], b, b * b + 0.5, f, f * f),
+        BIAS,
     ),
 }
 

@@ -34,6 +34,36 @@ def layers_by(upfirdn2d, bias_act, correlate):
     return conv2d_resample, modulated_conv2d
 
 
+def correlation_by(pad, stack):
+    """Gives correlation. `pad(x, rows, columns)` adds zeros on both sides of each axis."""
+
+    def correlation(
+        a, b, kernel_size=1, patch_size=1, stride=1, padding=0, dilation=1, dilation_patch=1
+    ):
+        given = kernel_size, patch_size, stride, padding, dilation, dilation_patch
+        kernel, patch, stride, padding, dilation, spacing = (
+            (value, value) if isinstance(value, int) else value for value in given
+        )
+
+        def span(x, axis, start, step, count):
+            return x[(slice(None),) * axis + (slice(start, start + (count - 1) * step + 1, step),)]
+
+        a = pad(a, *padding)
+        b = pad(b, *(padding[axis] + patch[axis] * spacing[axis] for axis in (0, 1)))
+        for axis in 0, 1:  # It puts the shifts after the channels.
+            first = (patch[axis] - (patch[axis] - 1) // 2) * spacing[axis]
+            starts = [first + shift * spacing[axis] for shift in range(patch[axis])]
+            b = stack([span(b, 2 + 2 * axis, at, 1, a.shape[2 + axis]) for at in starts], 2 + axis)
+        y = (a[:, :, None, None] * b).sum(1)
+        for axis in 0, 1:
+            starts = [tap * dilation[axis] for tap in range(kernel[axis])]
+            count = (y.shape[3 + axis] - starts[-1] - 1) // stride[axis] + 1
+            y = sum(span(y, 3 + axis, at, stride[axis], count) for at in starts)
+        return y
+
+    return correlation
+
+
 def colour_matrices(hue, saturation, value):
     """Those of adjust_hsv_in_yiq, in the order in which they are applied."""
     cosine, sine = (saturation * value * part(hue) for part in (math.cos, math.sin))

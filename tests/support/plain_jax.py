@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from support.plain import colour_matrices, layers_by, resampling_by
+from support.plain import colour_matrices, correlation_by, layers_by, resampling_by
 
 ACTIVATIONS = {
     "linear": lambda z: z,
@@ -95,6 +95,12 @@ def deformable_psroi_pooling(x, rois, trans, pooled_size, sample_per_part, trans
         down = weights(top, bottom, bins[:, None], trans[box, 1], x.shape[2])
         boxes.append(jnp.einsum("cij,hwi,hwj->chw", x[image], down, across))
     return jnp.stack(boxes)
+
+
+correlation = correlation_by(
+    lambda x, rows, columns: jnp.pad(x, [(0, 0), (0, 0), (rows, rows), (columns, columns)]),
+    jnp.stack,
+)
 
 
 def adjust_hsv_in_yiq(image, hue, saturation, value):

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from support.convolutions import for_pytorch
-from support.plain import colour_matrices, layers_by, resampling_by
+from support.plain import colour_matrices, correlation_by, layers_by, resampling_by
 
 ACTIVATIONS = {
     "linear": lambda z: z,
@@ -104,6 +104,21 @@ def deformable_psroi_pooling(x, rois, trans, pooled_size, sample_per_part, trans
         down = weights(top, bottom, bins[:, None], trans[box, 1], x.shape[2])
         boxes.append((x[image, :, None, None] * down[..., None] * across[..., None, :]).sum((3, 4)))
     return torch.stack(boxes)
+
+
+def filtered_snake(x, alpha, beta, fu, fd, logscale=False):
+    alpha, beta = ((p.exp() if logscale else p)[:, None] for p in (alpha, beta))
+    length, taps, centre = x.shape[2], len(fu), len(fu) // 2 - 1
+    t, k = (torch.arange(n, device=x.device) for n in (2 * length, taps))
+    twice = t[:, None] + centre - k
+    u = 2 * (x[:, :, (twice // 2).clamp(0, length - 1)] * (fu * (twice % 2 == 0))).sum(3)
+    v = u + (alpha * u).sin() ** 2 / (beta + 1e-9)
+    return (v[:, :, (t[::2, None] + k - centre).clamp(0, 2 * length - 1)] * fd).sum(3)
+
+
+correlation = correlation_by(
+    lambda x, rows, columns: functional.pad(x, [columns, columns, rows, rows]), torch.stack
+)
 
 
 def adjust_hsv_in_yiq(image, hue, saturation, value):

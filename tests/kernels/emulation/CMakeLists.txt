@@ -17,7 +17,8 @@ function(add_emulated name test_sources)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
-add_emulated(emulated polyphase_test.cc cuda/copy.cu cuda/sum_partials.cu
+add_emulated(emulated "polyphase_test.cc;snake_and_correlation_test.cc" cuda/copy.cu cuda/sum_partials.cu
+             ops/correlation/cuda.cu ops/filtered_snake/cuda.cu
              ops/filtered_lrelu/march/march.cu
              ops/filtered_lrelu/polyphase/polyphase.cu ops/upfirdn2d/polyphase/polyphase.cu)
 add_emulated(emulated-attention ../attention_test.cc cuda/copy.cu ops/ms_deform_attn/gather.cu

@@ -184,6 +184,20 @@ def _attended(given: _Given) -> _Outputs:
     return [[_same(batch, places[0], weights[0]), _same(places[1], weights[1]), width]]
 
 
+def _signals(given: _Given) -> _Outputs:
+    batch, channels, samples = given.ranked("x", 3)
+    return [[batch, _same(channels, *given.ranked("alpha", 1), *given.ranked("beta", 1)), samples]]
+
+
+def _cost_volume(given: _Given) -> _Outputs:
+    batch, _, *plane = map(_same, given.ranked("a", 4), given.ranked("b", 4))
+    # Together, two unknown sizes must stay within the limit on a plane.
+    sizes = [size if isinstance(size, int) else _LARGE // 4 for size in plane]
+    (y,) = given.stand_in("correlation", ("y",), dict.fromkeys("ab", (1, 1, *sizes)))
+    _, *patch, height, width = y if len(y) == 5 else [_UNKNOWN] * 5
+    return [[batch, *patch, *_if_known([height, width], plane)]]
+
+
 def _broadcast(first: _Size, second: _Size) -> _Size:
     if isinstance(first, int):
         return second if first == 1 else first
@@ -214,11 +228,13 @@ _RULES: dict[str, Callable[[_Given], _Outputs]] = {
     "bias_act_grad": _bias_act,
     "conv2d_resample": _layer,
     "conv_downsample_2d": _convolved,
+    "correlation": _cost_volume,
     "deformable_psroi_pooling": _boxes,
     "deformable_psroi_pooling_curvature": _boxes,
     "filtered_lrelu": _filtered,
     "filtered_lrelu_grad": _sized,
     "filtered_lrelu_grad2": _filtered,
+    "filtered_snake": _signals,
     "gather_tree": _beams,
     "modulated_conv2d": _layer,
     "modulated_conv2d_curvature": _layer,

@@ -8,7 +8,9 @@ from outboard._ops.attention import ms_deform_attn
 from outboard._ops.beam_search import gather_tree
 from outboard._ops.bias_act import bias_act
 from outboard._ops.color import adjust_hsv_in_yiq
+from outboard._ops.correlation import correlation
 from outboard._ops.filtered_lrelu import filtered_lrelu
+from outboard._ops.filtered_snake import filtered_snake
 from outboard._ops.modulated_conv import conv2d_resample, modulated_conv2d
 from outboard._ops.pooling import adaptive_avg_pool2d, deformable_psroi_pooling
 from outboard._ops.requests import bound
@@ -22,10 +24,12 @@ __all__ = [
     "bias_act",
     "conv2d_resample",
     "conv_downsample_2d",
+    "correlation",
     "deformable_psroi_pooling",
     "downsample2d",
     "filter2d",
     "filtered_lrelu",
+    "filtered_snake",
     "gather_tree",
     "grid_sample",
     "modulated_conv2d",

@@ -70,10 +70,22 @@ def _filtered_lrelu(
     return _upfirdn2d(_bias_act(z, 1, "lrelu", slope, gain, clamp), 1, down, 0, flip_filter, 1, fd)
 
 
+def _filtered_snake(x: Any, alpha: Any, beta: Any, fu: Any, fd: Any, logscale: bool) -> Any:
+    alpha, beta = ((p.exp() if logscale else p).to(x.dtype)[:, None] for p in (alpha, beta))
+    half, channels = int(fu.shape[-1]) // 2, int(x.shape[1])
+    fu, fd = (f.to(x.dtype).reshape(1, 1, -1).expand(channels, -1, -1) for f in (fu, fd))
+    x = functional.pad(x, [half, half], mode="replicate")
+    u = 2 * functional.conv_transpose1d(x, fu, stride=2, padding=3 * half - 1, groups=channels)
+    v = u + torch.sin(alpha * u) ** 2 / (beta + 1e-9)
+    v = functional.pad(v, [half - 1, half], mode="replicate")
+    return functional.conv1d(v, fd, stride=2, groups=channels)
+
+
 _COMPOSITIONS: dict[str, Any] = {
     "bias_act": _bias_act,
     "upfirdn2d": _upfirdn2d,
     "filtered_lrelu": _filtered_lrelu,
+    "filtered_snake": _filtered_snake,
 }
 
 
