@@ -5,6 +5,7 @@ import collections.abc
 import fractions
 import inspect
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -21,6 +22,10 @@ def test_python():
     assert (fractions.gcd(12, 18), fractions.gcd(12, -18)) == (6, -6)
     spec = inspect.getargspec(lambda a, b=1, *c, **d: None)
     assert (spec.args, spec.varargs, spec.keywords, spec.defaults) == (["a", "b"], "c", "d", (1,))
+    with pytest.raises(ValueError, match="keyword-only"):
+        inspect.getargspec(lambda *, a: None)
+    assert inspect.getargspec(torch.optim.Adam.__init__).args[:3] == ["self", "params", "lr"]
+    assert time.clock in (time.process_time, time.perf_counter)
 
 
 def test_imp(tmp_path, monkeypatch):
@@ -93,6 +98,21 @@ def test_png_of_32_bit_integers(tmp_path):
     Image.fromarray(np.int32([[-5, 300, 70000]])).save(tmp_path / "a.png")
     with Image.open(tmp_path / "a.png") as image:
         assert np.asarray(image).tolist() == [[0, 300, 65535]]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_scipys_images(tmp_path):
+    from PIL import Image
+    from scipy.misc import imread, imresize
+
+    pixels = np.uint8([[[255, 0, 0], [0, 0, 255]]])
+    Image.fromarray(pixels).quantize(2).save(tmp_path / "a.png")
+    assert imread(tmp_path / "a.png").tolist() == pixels.tolist()
+    assert imread(tmp_path / "a.png", flatten=True).round().tolist() == [[76, 29]]
+    for size in 200, 2.0, (2, 4):
+        assert np.array_equal(imresize(pixels, size, "nearest"), pixels.repeat(2, 0).repeat(2, 1))
+    with pytest.raises(NotImplementedError, match="uint8"):
+        imresize(pixels / 255, 200)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")

@@ -78,5 +78,9 @@ def test_keras_3_may_not_drive_them(part):
 def test_layers_without_an_operator_fail_by_name():
     with pytest.raises(outboard.Error, match=r"layers\.EmbeddingBag"):
         tfa.layers.EmbeddingBag(3, 2)(np.int32([[0, 1]]))
-    with pytest.raises(outboard.Error, match=r"layers\.CorrelationCost"):
-        tfa.layers.CorrelationCost(1, 1, 1, 1, 1, "channels_last")([X, X])
+
+
+def test_correlation_cost():
+    y = tfa.layers.CorrelationCost(1, 1, 1, 1, 1, "channels_last")([X, X])
+    assert y.shape == (*X.shape[:3], 9)
+    np.testing.assert_allclose(y[..., 4], np.mean(np.square(X), 3), rtol=1e-5)

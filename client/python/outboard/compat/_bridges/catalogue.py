@@ -11,7 +11,9 @@ LIBRARIES = {
     "PIL.ImageDraw": "for_pillow.patch_draw",
     "PIL.ImageFont": "for_pillow.patch_font",
     "scipy.linalg": "for_scipy.patch_linalg",
+    "scipy.misc": "for_scipy.patch_images",
     "skimage.measure": "for_scipy.patch_image_measures",
+    "time": "for_python.patch_time",
     "torch": "for_torch.patch",
     "torchvision.utils": "for_torchvision.patch_utils",
 }

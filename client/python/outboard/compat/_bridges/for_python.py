@@ -31,13 +31,20 @@ def patch_inspect(inspect: ModuleType) -> None:
     def getargspec(function: Any) -> Any:
         from collections import namedtuple
 
-        full = inspect.getfullargspec(function)
-        if full.kwonlyargs:
+        # PyTorch's optimisers have since gained keyword-only options, and a bridge may wrap them.
+        is_optimiser = str(getattr(function, "__module__", "")).startswith("torch.optim.")
+        full = inspect.getfullargspec(inspect.unwrap(function) if is_optimiser else function)
+        if full.kwonlyargs and not is_optimiser:
             raise ValueError("Function has keyword-only parameters; use inspect.signature()")
         ArgSpec = namedtuple("ArgSpec", "args varargs keywords defaults")
         return ArgSpec(*full[:4])
 
     restore_names(inspect, {"getargspec": lambda: getargspec})
+
+
+def patch_time(time: ModuleType) -> None:
+    clock = time.perf_counter if sys.platform == "win32" else time.process_time
+    restore_names(time, {"clock": lambda: clock})
 
 
 def _load_source(name: str, pathname: str, file: Any = None) -> ModuleType:

@@ -31,6 +31,40 @@ def patch_linalg(linalg: ModuleType) -> None:
     )
 
 
+def _imread(name: Any, flatten: bool = False, mode: str | None = None) -> Any:
+    import numpy as np
+    from PIL import Image
+
+    with Image.open(name) as image:
+        if mode is None and image.mode == "P":
+            mode = "RGBA" if "transparency" in image.info else "RGB"
+        converted = image.convert(mode or image.mode)
+    if flatten or converted.mode == "1":
+        converted = converted.convert("F" if flatten else "L")
+    return np.array(converted)
+
+
+def _imresize(arr: Any, size: Any, interp: str = "bilinear", mode: str | None = None) -> Any:
+    """`size` is a percentage, a fraction or (height, width)."""
+    import numpy as np
+    from PIL import Image
+
+    arr = np.asarray(arr)
+    is_plain = arr.ndim == 2 or (arr.ndim == 3 and arr.shape[2] == 3 and 3 not in arr.shape[:2])
+    if arr.dtype != np.uint8 or mode is not None or not is_plain:
+        # The original stretched other types over 0 to 255, and guessed the channels' axis.
+        raise NotImplementedError("Outboard's imresize takes only grey or RGB uint8 images")
+    if np.ndim(size) == 0:
+        scale = size / 100 if isinstance(size, (int, np.integer)) else size
+        size = [int(extent * scale) for extent in arr.shape[:2]]
+    method = Image.Resampling["BICUBIC" if interp == "cubic" else interp.upper()]
+    return np.array(Image.fromarray(arr).resize((size[1], size[0]), method))
+
+
+def patch_images(misc: ModuleType) -> None:
+    restore_names(misc, {"imread": lambda: _imread, "imresize": lambda: _imresize})
+
+
 def _compare_ssim(
     im1: Any, im2: Any, *, data_range: Any = None, multichannel: bool = False, **options: Any
 ) -> Any:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from outboard.compat import _digests, _extensions
 from outboard.compat._loaders import only_asking
 from outboard.compat._notices import say_once
+from outboard.compat._pytorch import flow_versions as flow
 from outboard.compat._pytorch import versions as known
 from outboard.compat._pytorch.attention_versions import ATTENTION_EXTENSION
 from outboard.compat._pytorch.mmcv_parts import PartsOfMmcv
@@ -48,6 +49,10 @@ _INTERFACES = {
     "bias_act_plugin": _Interface(known.BIAS_ACT_PLUGIN, "bias_act", 11),
     "upfirdn2d_plugin": _Interface(known.UPFIRDN2D_PLUGIN, "upfirdn2d", 12),
     "filtered_lrelu_plugin": _Interface(known.FILTERED_LRELU_PLUGIN, "filtered_lrelu", 18),
+    "correlation_cuda": _Interface(flow.CORRELATION, "forward", 11, only_if_missing=True),
+    "resample2d_cuda": _Interface(flow.RESAMPLE2D, "forward", 5, only_if_missing=True),
+    "channelnorm_cuda": _Interface(flow.CHANNELNORM, "forward", 3, only_if_missing=True),
+    "spatial_correlation_sampler_backend": _Interface(flow.SAMPLER, "forward", 14, "..", True),
 }
 _LIKE_AN_EXTENSION = re.compile(r"_(C|cuda|ext|kernels?|ops?|plugin)$")
 _OUTBOARD = Path(__file__).parents[1]

@@ -198,7 +198,21 @@ _MMCV = (
     ),
 )
 
+# BigVGAN.
+
+BIGVGAN_EXTENSION = _extension(
+    "BigVGAN's anti_alias_activation_cuda",
+    "bigvgan",
+    {
+        "anti_alias_activation.cpp": "2dff62141a94a33a",
+        "anti_alias_activation_cuda.cu": "ee149c9a9f4389ca",
+        "compat.h": "1d7245d89a3dcfb2",
+        "type_shim.h": "09fb962c3a5508b7",
+    },
+)
+
 EXTENSIONS = (
+    BIGVGAN_EXTENSION,
     BIAS_ACT_PLUGIN,
     UPFIRDN2D_PLUGIN,
     FILTERED_LRELU_PLUGIN,

@@ -13,6 +13,7 @@ from outboard._core.errors import error_for
 from outboard.compat import _addons
 from outboard.compat._notices import say_once
 from outboard.compat._standard_operations import are_required
+from outboard.compat._tensorflow_addons.correlation_cost import correlation_cost
 from outboard.compat._tensorflow_addons.coverage import MISSING
 
 
@@ -32,7 +33,7 @@ def _gather_tree(*arguments: Any) -> Any:
 
 
 class _Library:
-    """Our operations, and for the others the real library, if it loads."""
+    """Our operations, and for the others and CorrelationCost the real library, if it loads."""
 
     addons_resampler = staticmethod(_addons.resampler)
     addons_adjust_hsv_in_yiq = staticmethod(_adjust_hsv_in_yiq)
@@ -47,6 +48,9 @@ class _Library:
         try:
             return getattr(self._load(), name)
         except tf.errors.NotFoundError as error:
+            if name == "addons_correlation_cost":
+                say_once("stands in for Addons' CorrelationCost, whose library does not load")
+                return correlation_cost
             raise error_for(
                 "UNIMPLEMENTED",
                 f"Outboard has no operator for Addons' {MISSING.get(name, name)}, and Addons' own "

@@ -7,7 +7,6 @@ from outboard.compat._seams import Source
 
 # The operations that we lack, and what users know them as.
 MISSING = {
-    "addons_correlation_cost": "layers.CorrelationCost",
     "addons_embedding_bag": "layers.EmbeddingBag",
     "addons_euclidean_distance_transform": "image.euclidean_dist_transform",
     "addons_image_connected_components": "image.connected_components",
