@@ -8,4 +8,4 @@ list(REMOVE_ITEM sources ${type_sources})
 add_library(outboard_kernels STATIC ${sources})
 target_link_libraries(outboard_kernels PUBLIC outboard_types cuda_headers Threads::Threads
                                               ${CMAKE_DL_LIBS})
-target_include_directories(outboard_kernels SYSTEM PRIVATE ${HIGHWAY_HEADERS})
+target_include_directories(outboard_kernels SYSTEM PRIVATE ${HIGHWAY_HEADERS} ${TOML_HEADERS})

@@ -1,5 +1,7 @@
 #include "kernels/operators.h"
 
+#include <algorithm>
+
 #include "kernels/ops/adaptive_avg_pool2d/adaptive_avg_pool2d.h"
 #include "kernels/ops/adjust_hsv_in_yiq/adjust_hsv_in_yiq.h"
 #include "kernels/ops/bias_act/bias_act.h"
@@ -16,6 +18,7 @@
 #include "kernels/ops/resample/resample.h"
 #include "kernels/ops/resampled_conv/resampled_conv.h"
 #include "kernels/ops/upfirdn2d/upfirdn2d.h"
+#include "kernels/user_ops/registry.h"
 
 namespace outboard {
 namespace {
@@ -54,9 +57,13 @@ std::span<const Operator> AllOperators() { return Registered(); }
 void AddOperator(Operator op) { Registered().push_back(std::move(op)); }
 
 Plan MakePlan(const Signature& signature, Backend backend) {
-  std::vector<std::string_view> names;
-  for (const Operator& op : AllOperators()) names.push_back(op.name);
-  return {AllOperators()[IndexOf("operator", signature.op, names)], signature, backend};
+  const auto built_in = std::ranges::find(AllOperators(), signature.op, &Operator::name);
+  if (built_in != AllOperators().end()) return {*built_in, signature, backend};
+  if (const Operator* op = user_ops::FindOperator(signature.op)) return {*op, signature, backend};
+  Names names = user_ops::PublishedNames();
+  for (const Operator& op : AllOperators()) names.emplace_back(op.name);
+  throw InvalidArgument("operator", "'", Printable(signature.op), "' is unknown; use one of ",
+                        Join(names));
 }
 
 }  // namespace outboard

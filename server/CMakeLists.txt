@@ -3,7 +3,6 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(outboard_serving STATIC ${sources})
 target_compile_definitions(outboard_serving PRIVATE OUTBOARD_VERSION="${PROJECT_VERSION}")
 target_link_libraries(outboard_serving PUBLIC outboard_common outboard_kernels outboard_proto PkgConfig::prometheus)
-target_include_directories(outboard_serving SYSTEM PRIVATE ${TOML_HEADERS})
 # execution/kernel_loading.cc says why.
 target_link_options(outboard_serving INTERFACE
                     LINKER:--wrap=__cudaRegisterFunction,--undefined=__wrap___cudaRegisterFunction)

@@ -4,10 +4,10 @@
 #include <sysexits.h>
 
 #include <csignal>
+#include <iostream>
 
 #include "server/log.h"
 #include "server/server.h"
-#include "server/user_ops/user_ops.h"
 
 namespace outboard::server {
 namespace {
@@ -66,8 +66,11 @@ int main(int argc, char** argv) {
   try {
     const Options options = ParseOptions(argc, argv);
     if (!options.check) return ServeUntilStopped(options);
-    outboard::ThreadPool pool(options.threads);
-    return CheckUserOps(options.ops_dir, options.check_architecture, pool) ? 0 : 1;
+    const auto [working, problems] =
+        outboard::user_ops::Check(options.ops_dir, options.check_architecture, options.threads);
+    std::cout << working;
+    std::cerr << problems;
+    return problems.empty() ? 0 : 1;
   } catch (const std::exception& error) {
     Log(Severity::kError, "start_failed", error.what());
     return 1;

@@ -48,10 +48,7 @@ Server::Server(Options options)
       security_(options_.tcp),
       peers_(Peers::OfGroup(options_.socket_group)),
       core_(options_.device, options_.threads, options_.limits),
-      service_(core_, security_,
-               options_.ops_dir.empty()
-                   ? UserOps()
-                   : AddUserOps(options_.ops_dir, core_.device.info().gpu, core_.pool)) {
+      service_(core_, security_, options_.ops_dir) {
   if (core_.gpu && !core_.device.info().mps) {
     Log(Severity::kWarning, "no_mps",
         "MPS is off, so each call on GPU tensors costs two context switches; see: outboard doctor");

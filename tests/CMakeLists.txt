@@ -29,7 +29,9 @@ add_library(gpu_fault MODULE faults/gpu_fault.cu)
 add_library(faulty_cudnn MODULE faults/faulty_cudnn.cu)
 add_library(native_caller MODULE client/native_caller.cc)
 target_include_directories(native_caller PRIVATE ${PROJECT_SOURCE_DIR})
-add_library(stand_in_driver MODULE frameworks/stand_in_driver.cc)
+add_library(stand_in_driver MODULE frameworks/stand_in_driver.cc user_ops/on_host/launches.cc
+                                   user_ops/on_host/compiler.cc)
+target_include_directories(stand_in_driver PRIVATE ${PROJECT_SOURCE_DIR})
 add_library(stand_in_allocator SHARED client/stand_in_allocator.cc)
 set_target_properties(stand_in_allocator PROPERTIES OUTPUT_NAME c10_cuda)
 target_link_options(stand_in_allocator PRIVATE LINKER:-z,relro,-z,now)  # Its imports are read-only.

@@ -17,7 +17,7 @@ say "Shell"
 shellcheck --shell=bash --external-sources dev .ci/run tools/*.sh
 
 say "C++ and CUDA"
-sources 'cc|h|cu|cuh' | xargs clang-format-19 --dry-run --Werror examples/ops/*.cu
+sources 'cc|h|cu|cuh' | xargs clang-format-19 --dry-run --Werror examples/*/*.cu
 # The thread-safety analysis, which is part of clang-tidy's pass, cannot see other mutexes.
 if sources 'cc|h|cu|cuh' | grep -vx kernels/cpu/mutex.h | xargs grep -nE 'std::[a-z_]*mutex\b'; then
   say "Use a mutex of kernels/cpu/mutex.h, and name it on the fields that it guards"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <thread>
 
-#include "client/native/context.h"
+#include "kernels/cuda/context.h"
 
 namespace outboard::load {
 namespace {
@@ -81,7 +81,7 @@ void Caller::OpenLane(bool gpu) {
   lane_socket_ = attachment_->OpenLane(file, gpu);
   if (gpu) {
     gpu_lane_ = std::make_unique<native::GpuLaneWriter>(
-        native::PrimaryContext(gpu_->gpu()), lane_socket_.get(), file.get(), channel_.info().mps());
+        PrimaryContext(gpu_->gpu()), lane_socket_.get(), file.get(), channel_.info().mps());
     lane_ = &gpu_lane_->writer();
   } else {
     lane_ = &host_lane_.emplace(lane_socket_.get(), file.get());

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <ranges>
 
-#include "client/native/context.h"
 #include "client/native/embedded/python_signals.h"
 #include "client/native/lane/memory_pressure.h"
 #include "client/native/status.h"
+#include "kernels/cuda/context.h"
 
 using namespace outboard;
 using namespace outboard::native;

@@ -56,6 +56,19 @@ int outboard_prepare(const OutboardSignature* signature, int gpu, bool in_place,
 // For a call that was prepared here: as PlanResponse.slow_kernel.
 const char* outboard_slow_kernel(const OutboardCall* call);
 
+// Users' operators. These give texts that each end with a zero byte, and last until the thread's
+// next such call.
+struct OutboardTexts {
+  const char* data;
+  uint64_t bytes;
+};
+// Reads the folder, or reads it again, and lets calls name its operators. Gives seven texts for
+// each: its name, what is wrong with it, its fingerprint, its gradient, and its inputs, outputs and
+// attributes as lists with commas.
+int outboard_user_ops_load(const char* folder, OutboardTexts* texts);
+// Only compiles it. Gives a report of what works, and one of what does not.
+int outboard_user_ops_check(const char* folder, int architecture, OutboardTexts* texts);
+
 // Lanes, which Windows lacks. The caller opens each with a server, and keeps its socket open while
 // the lane lives.
 

@@ -15,6 +15,17 @@ std::vector<const void*>& OwnKernels() {
   return kernels;
 }
 
+void LoadKernel(const void* kernel) {
+  cudaFuncAttributes attributes = {};
+  CheckCuda(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+  size_t stack_bytes = 0;
+  CheckCuda(cudaDeviceGetLimit(&stack_bytes, cudaLimitStackSize), "asking for the stacks' size");
+  if (attributes.localSizeBytes > stack_bytes) {
+    CheckCuda(cudaDeviceSetLimit(cudaLimitStackSize, attributes.localSizeBytes),
+              Text("giving each thread ", attributes.localSizeBytes, " bytes of local memory"));
+  }
+}
+
 }  // namespace
 
 using Announce = void(void** module, const char* kernel, char* device_function, const char* name,
@@ -29,18 +40,6 @@ void NoteAndAnnounce(void** module, const char* kernel, char* device_function, c
   OwnKernels().push_back(kernel);
   AnnounceToRuntime(module, kernel, device_function, name, thread_limit, thread, block, threads,
                     blocks, warp_size);
-}
-
-int LoadKernel(const void* kernel) {
-  cudaFuncAttributes attributes = {};
-  CheckCuda(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
-  size_t stack_bytes = 0;
-  CheckCuda(cudaDeviceGetLimit(&stack_bytes, cudaLimitStackSize), "asking for the stacks' size");
-  if (attributes.localSizeBytes > stack_bytes) {
-    CheckCuda(cudaDeviceSetLimit(cudaLimitStackSize, attributes.localSizeBytes),
-              Text("giving each thread ", attributes.localSizeBytes, " bytes of local memory"));
-  }
-  return attributes.maxThreadsPerBlock;
 }
 
 void LoadOwnKernels() {

@@ -7,10 +7,8 @@
 
 namespace outboard::server {
 
-// Onto the current GPU. Returns the most threads that a block can have, or throws.
-int LoadKernel(const void* kernel);
-
-// All that are linked into this program. cuDNN's are left alone: they would take gigabytes.
+// Onto the current GPU: all that are linked into this program. cuDNN's are left alone: they would
+// take gigabytes.
 void LoadOwnKernels();
 size_t CountOwnKernels();
 

@@ -156,4 +156,10 @@ std::shared_ptr<const KeptCall> Attachment::FindCall(uint64_t id) const {
                    " is not kept on this attachment; prepare it again");
 }
 
+bool Attachment::HasCallOf(const Operator& op) const {
+  const ReaderLock lock(mutex_);
+  return std::ranges::any_of(
+      calls_, [&](const auto& kept) { return &kept.second->call.plan().op() == &op; });
+}
+
 }  // namespace outboard::server

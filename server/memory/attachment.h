@@ -69,6 +69,7 @@ class Attachment {
              uint64_t alignment) const;
   // Throws NOT_FOUND.
   std::shared_ptr<const KeptCall> FindCall(uint64_t id) const;
+  bool HasCallOf(const Operator& op) const;
 
  private:
   uint64_t Insert(std::shared_ptr<const Region> region);

@@ -2,6 +2,8 @@
 
 #include <sys/random.h>
 
+#include <algorithm>
+
 namespace outboard::server {
 namespace {
 
@@ -33,6 +35,13 @@ std::shared_ptr<Attachment> Attachments::Find(const std::string& token) const {
   if (const auto found = by_token_.find(token); found != by_token_.end()) return found->second;
   throw FieldError(Code::kNotFound, "attachment",
                    "the token is unknown or has ended; attach again");
+}
+
+bool Attachments::AnotherHasCallOf(const Operator& op, const std::string& token) const {
+  const ReaderLock lock(mutex_);
+  return std::ranges::any_of(by_token_, [&](const auto& other) {
+    return other.first != token && other.second->HasCallOf(op);
+  });
 }
 
 }  // namespace outboard::server

@@ -32,6 +32,8 @@ class Attachments {
 
   // Throws NOT_FOUND.
   std::shared_ptr<Attachment> Find(const std::string& token) const;
+  // Whether an attachment with another token has prepared a call of `op`.
+  bool AnotherHasCallOf(const Operator& op, const std::string& token) const;
 
  private:
   const Limits& limits_;

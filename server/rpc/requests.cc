@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/operators.h"
+#include "kernels/user_ops/registry.h"
 #include "proto/wire/convert.h"
 
 namespace outboard::server {
@@ -11,9 +12,15 @@ namespace {
 // A prepared call keeps its attributes, even those that its operator did not look at.
 constexpr size_t kLargestKeptCall = 16 << 10;
 
-std::string_view OperatorLabel(const v1::Call& call) {
+// Null if there is none.
+const Operator* OperatorNamedIn(const v1::Call& call) {
   const auto found = std::ranges::find(AllOperators(), call.operator_(), &Operator::name);
-  return found == AllOperators().end() ? "unknown" : found->name;
+  return found != AllOperators().end() ? &*found : user_ops::FindOperator(call.operator_());
+}
+
+std::string_view OperatorLabel(const v1::Call& call) {
+  const Operator* op = OperatorNamedIn(call);
+  return op != nullptr ? op->name : "unknown";
 }
 
 std::string_view PathLabel(const Job::Calls& calls) {
@@ -56,7 +63,14 @@ v1::PrepareResponse Requests::Prepare(const v1::PrepareRequest& request) const {
     plan.WarmUp();
     const auto kept =
         std::make_shared<KeptCall>(std::move(plan), OperandsOf(request, described), metrics_);
-    response.set_id(attachments_.Find(call.attachment())->Add(kept));
+    const auto attachment = attachments_.Find(call.attachment());
+    response.set_id(attachment->Add(kept));
+    // A reload that began after this point has seen the call, and left its operator alone.
+    if (OperatorNamedIn(call) != &kept->call.plan().op()) {
+      attachment->Release(response.id());
+      throw Error(Code::kFailedPrecondition,
+                  Text(call.operator_(), " has just been reloaded; make the call again"));
+    }
     response.set_workspace_bytes(kept->call.route().workspace_bytes());
   });
   return response;

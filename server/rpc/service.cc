@@ -31,6 +31,16 @@ Requests::Requester RequesterOf(grpc::ServerContext& context, bool chunked) {
           }};
 }
 
+v1::OperatorInfo& AddInfo(const Operator& op, v1::ListOperatorsResponse& listing) {
+  v1::OperatorInfo& info = *listing.add_operators();
+  info.set_name(std::string(op.name));
+  info.set_version(op.version);
+  for (const std::string_view name : op.inputs) info.add_inputs(std::string(name));
+  for (const std::string_view name : op.outputs) info.add_outputs(std::string(name));
+  for (const std::string_view name : op.attributes) info.add_attributes(std::string(name));
+  return info;
+}
+
 void ReceiveInputs(const Job& job, Service::Stream& stream) {
   v1::ExecuteStreamRequest part;
   for (const auto& [name, bytes] : job.chunked_inputs()) {
@@ -69,8 +79,8 @@ void SendOutputs(const Job& job, Service::Stream& stream) {
 
 }  // namespace
 
-Service::Service(Core& core, const Security& security, UserOps user_ops)
-    : core_(core), security_(security), user_ops_(std::move(user_ops)) {
+Service::Service(Core& core, const Security& security, const std::string& ops_dir)
+    : core_(core), security_(security), user_ops_(core, ops_dir) {
   const DeviceInfo& device = core.device.info();
   info_.set_version(OUTBOARD_VERSION);
   info_.set_protocol_revision(kProtocolRevision);
@@ -115,21 +125,24 @@ grpc::Status Service::ListOperators(grpc::ServerContext* context,
                                     const v1::ListOperatorsRequest* /*request*/,
                                     v1::ListOperatorsResponse* response) {
   return Handle(context, [&] {
-    for (const Operator& op : AllOperators()) {
-      v1::OperatorInfo& info = *response->add_operators();
-      info.set_name(std::string(op.name));
-      info.set_version(op.version);
-      for (const std::string_view name : op.inputs) info.add_inputs(std::string(name));
-      for (const std::string_view name : op.outputs) info.add_outputs(std::string(name));
-      for (const std::string_view name : op.attributes) info.add_attributes(std::string(name));
-      if (const auto found = user_ops_.gradients.find(op.name);
-          found != user_ops_.gradients.end()) {
-        info.set_user_defined(true);
-        info.set_gradient(found->second);
-      }
+    for (const Operator& op : AllOperators()) AddInfo(op, *response);
+    const auto offer = user_ops_.offer();
+    if (!offer) return;
+    for (const auto& [name, op] : offer->folder.operators) {
+      v1::OperatorInfo& info = AddInfo(op->op(), *response);
+      info.set_user_defined(true);
+      info.set_gradient(user_ops::NameInCalls(op->manifest().gradient));
+      info.set_fingerprint(op->fingerprint());
     }
-    response->mutable_broken()->insert(user_ops_.broken.begin(), user_ops_.broken.end());
+    response->mutable_broken()->insert(offer->folder.broken.begin(), offer->folder.broken.end());
+    response->set_folder(offer->real_path);
   });
+}
+
+grpc::Status Service::ReloadOperators(grpc::ServerContext* context,
+                                      const v1::ReloadOperatorsRequest* request,
+                                      v1::ReloadOperatorsResponse* /*response*/) {
+  return Handle(context, [&] { user_ops_.Reload(request->attachment()); });
 }
 
 grpc::Status Service::GetStatistics(grpc::ServerContext* context,

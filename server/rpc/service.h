@@ -5,7 +5,7 @@
 #include "outboard/v1/service.grpc.pb.h"
 #include "server/core.h"
 #include "server/rpc/security.h"
-#include "server/user_ops/user_ops.h"
+#include "server/user_ops.h"
 
 namespace outboard::server {
 
@@ -14,7 +14,7 @@ class Service final : public v1::OperatorService::Service {
  public:
   using Stream = grpc::ServerReaderWriter<v1::ExecuteStreamResponse, v1::ExecuteStreamRequest>;
 
-  Service(Core& core, const Security& security, UserOps user_ops);
+  Service(Core& core, const Security& security, const std::string& ops_dir);
 
   // GetServerInfo waits for this: ports are only known once gRPC is serving.
   void SetAddresses(const std::vector<std::string>& addresses, const std::string& metrics_address,
@@ -27,6 +27,9 @@ class Service final : public v1::OperatorService::Service {
                              v1::GetServerInfoResponse* response) override;
   grpc::Status ListOperators(grpc::ServerContext* context, const v1::ListOperatorsRequest* request,
                              v1::ListOperatorsResponse* response) override;
+  grpc::Status ReloadOperators(grpc::ServerContext* context,
+                               const v1::ReloadOperatorsRequest* request,
+                               v1::ReloadOperatorsResponse* response) override;
   grpc::Status Plan(grpc::ServerContext* context, const v1::PlanRequest* request,
                     v1::PlanResponse* response) override;
   grpc::Status Execute(grpc::ServerContext* context, const v1::ExecuteRequest* request,

@@ -1,4 +1,5 @@
-// A CUDA driver without a GPU, as far as the client needs one. No kernel can run on it.
+// A CUDA driver without a GPU, as far as the client needs one. No built-in kernel can run on it.
+// tests/user_ops/on_host adds what users' kernels need.
 //
 // All memory is the host's, and passes for that of GPU 0. Work on a stream is done only when
 // somebody waits for it, so a missing wait always gives a wrong result. For one thread at a time.
@@ -29,6 +30,7 @@ struct Stream {
 
 constexpr int kDeviceMemory = 2, kMemoryType = 2;
 constexpr int kBufferId = 7, kRangeSize = 12, kComputeCapabilityMajor = 75, kMpsEnabled = 133;
+constexpr int kMostSharedBytes = 97;
 constexpr int kOutOfMemory = 2, kForbiddenByCapture = 900, kRelaxed = 2;
 constexpr size_t kLargestAllocation = 1 << 30;
 constexpr Context kPrimary = "primary";
@@ -86,6 +88,7 @@ int cuDeviceGetCount(int* count) {
 }
 int cuDeviceGetAttribute(int* value, int attribute, int /*gpu*/) {
   *value = attribute == kComputeCapabilityMajor ? 9 : static_cast<int>(attribute == kMpsEnabled);
+  if (attribute == kMostSharedBytes) *value = 227 << 10;
   return 0;
 }
 int cuDeviceGetUuid_v2(char* uuid, int /*gpu*/) {

@@ -401,7 +401,7 @@ def posing(server, monkeypatch):
     by_name["bias_act_grad"].outputs.remove("db")
     monkeypatch.setattr(Served, "listing", lambda _: listed)
     monkeypatch.setitem(RULES, "bias_act", None)
-    monkeypatch.setattr(shapes, "_local_planner", lambda: (None, frozenset()))
+    monkeypatch.setattr(shapes.connection, "built_in_operators", dict)
     monkeypatch.setattr(shapes, "has_rule", lambda _: False)
 
 
@@ -411,6 +411,7 @@ def test_users_operator_is_planned_by_its_server_and_finds_its_rule():
     function = traced(lambda x, b: outboard.ops.bias_act(x, b, act="relu", gain=3), (N, N), (2,))
     assert function.output_shapes.as_list() == [N, 2]
     del RULES["bias_act"]  # As in a process that has only loaded the function.
+    shapes.user_ops._offers.clear()
     with tf.GradientTape() as tape:
         tape.watch(x := tf.constant([[-1.0, 1]]))
         y = function(x, tf.zeros(2))

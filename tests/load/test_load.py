@@ -112,6 +112,8 @@ def test_sweep_of_every_path_in_every_format(server, device, load, tmp_path):
         ("filtered_snake", "2,3,50", "float32", "alpha=[3] beta=[3] fu=[12] fd=[12] logscale=true"),
         ("correlation", "2,8,9,9", "float16", "b=[2,8,9,9] patch_size=5 dilation_patch=2"),
         ("adjust_hsv_in_yiq", "8,8,3", "uint8", "delta_hue=0.5"),
+        ("copy", "8,3", "uint64", ""),
+        ("copy", "8,3", "bool", ""),
         ("gather_tree", "9,2,4", "int32", "parent_ids=[9,2,4]:0..3 max_sequence_lengths=[2]:5..9"),
     ],
 )

@@ -16,6 +16,7 @@ from support.nvidia_libraries import (
 # PyTorch 2.4's, and the last for CUDA 12.
 NVRTC_12_1 = "nvidia-cuda-nvrtc-cu12==12.1.105", "nvidia-cuda-runtime-cu12==12.1.105"
 NVRTC_12_9 = "nvidia-cuda-nvrtc-cu12==12.9.86", "nvidia-cuda-runtime-cu12==12.9.79"
+CCCL_12 = "nvidia-cuda-cccl-cu12==12.9.27"
 ARCHITECTURES = 60, 61, 70, 75, 80, 86, 89, 90, 100, 120
 
 
@@ -25,6 +26,13 @@ def test_nvrtc_12_compiles_for_every_gpu(installed, tmp_path, wheels, newest, ar
     done, kernels = compiled(tmp_path, [installed(*wheels) / "nvidia"], DRIVER_525, architecture)
     target = f"sm_{architecture}" if architecture <= newest else f"compute_{newest}"
     assert (done.returncode, kernels) == (0, {(12, target)}), done.stderr
+
+
+@pytest.mark.parametrize(("wheels", "architecture"), [(NVRTC_12_1, 70), (NVRTC_12_9, 120)])
+def test_nvrtc_12_compiles_cub_and_cooperative_groups(installed, tmp_path, wheels, architecture):
+    folders = [installed(*wheels, CCCL_12) / "nvidia"]
+    done, kernels = compiled(tmp_path, folders, DRIVER_525, architecture, user_ops.LIBRARIES)
+    assert (done.returncode, kernels) == (0, {(12, f"sm_{architecture}")}), done.stderr
 
 
 @pytest.mark.parametrize("twelve_first", [False, True])

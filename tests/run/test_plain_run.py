@@ -14,6 +14,7 @@ from outboard._commands.run import mps, servers, services
 from outboard._core import cuda
 from outboard._core.errors import error_for
 from outboard._dispatch.fallback import MAY_EMBED, record_of
+from outboard._engines.interface import UserOperators
 from run.launching import OUTBOARD, finish
 from support.stand_in_gpu import variables_for_the_driver
 
@@ -58,7 +59,7 @@ def start(monkeypatch, tmp_path):
         monkeypatch.setattr(mps, "installed", lambda: has_mps)
         monkeypatch.setattr(mps, "private_daemon", private_daemon)
         monkeypatch.setattr(servers, "server_under", server_under)
-        monkeypatch.setattr(services, "_broken_kernels", lambda _: [])
+        monkeypatch.setattr(services, "_own_operators", lambda _: UserOperators((), {}, {}, ""))
         with services.started(tmp_path, True, flags, plain) as run:
             address, said = run.variables["OUTBOARD_ADDRESS"], "\n".join(run.notices)
             assert record_of(address).exists() == (EMBEDDING in said)

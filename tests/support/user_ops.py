@@ -78,6 +78,57 @@ def wide(count):
     }
 
 
+def affine(formula="2 * a.x[i]", shape="n", attributes=""):
+    """An operator to edit."""
+    return {
+        "affine.toml": f'inputs = ["x[n]"]\noutputs = ["y[{shape}]"]\n{attributes}',
+        "affine.cu": f"""
+            __global__ void affine(Args a) {{
+              {INDEX}
+              if (i < a.count) a.y[i] = {formula};
+            }}
+        """,
+    }
+
+
+# Uses each header that the manual promises, beyond those of half precision.
+LIBRARIES = {
+    "libraries.toml": """
+        inputs = ["x[128]", "ids: int64[128]"]
+        outputs = ["y[4, 128]", "ends: int64[2]"]
+        threads = 128
+        block = 128
+    """,
+    "libraries.cu": """
+        #include <cfloat>
+        #include <climits>
+        #include <cstdint>
+        #include <cmath>
+        #include <cuda_fp16.h>
+        #include <cub/cub.cuh>
+        #include <cooperative_groups.h>
+        #include <cooperative_groups/reduce.h>
+        #include <cooperative_groups/scan.h>
+        namespace cg = cooperative_groups;
+        static_assert(FLT_MAX > 3.4e38f && 1 + DBL_EPSILON > 1 && INT_MAX == INT32_MAX && M_PI > 3);
+        __global__ void libraries(Args a) {
+          const int i = cg::this_grid().thread_rank();
+          __shared__ cub::BlockScan<int64_t, 128>::TempStorage scan;
+          __shared__ cub::WarpReduce<float>::TempStorage warps[4];
+          int64_t before;
+          cub::BlockScan<int64_t, 128>(scan).ExclusiveSum(a.ids[i], before);
+          const auto tile = cg::tiled_partition<32>(cg::this_thread_block());
+          const float sum = cub::WarpReduce<float>(warps[i / 32]).Sum(a.x[i]);
+          a.y[i] = before;
+          a.y[128 + i] = tile.shfl(sum, 0);
+          a.y[256 + i] = cg::reduce(tile, a.x[i], cg::greater<float>());
+          a.y[384 + i] = cg::inclusive_scan(tile, a.x[i]);
+          if (i < 2) a.ends[i] = i == 0 ? INT64_MIN : INT64_MAX;
+        }
+    """,
+}
+
+
 def write(folder, files):
     for name, text in files.items():
         (folder / name).write_text(text)

@@ -1,7 +1,11 @@
+import os
 import shutil
+from pathlib import Path
 
 import pytest
 
+from outboard._dispatch import user_ops
+from outboard._engines import embedded
 from support.shipping import ROOT
 
 
@@ -15,3 +19,16 @@ def folder(tmp_path):
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "caches"))
     return tmp_path / "caches/outboard"
+
+
+@pytest.fixture(autouse=True)
+def _no_folder_is_loaded(monkeypatch):
+    monkeypatch.setattr(user_ops, "_named", {})
+    monkeypatch.setattr(user_ops, "watching", False)
+    monkeypatch.setattr(embedded, "_loaded", {})
+
+
+@pytest.fixture(autouse=True)
+def _cub_of_the_builds_compiler(monkeypatch):
+    if compiler := os.environ.get("CUDACXX"):
+        monkeypatch.setenv("CUDA_HOME", str(Path(compiler).resolve().parents[1]))

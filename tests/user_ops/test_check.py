@@ -32,6 +32,34 @@ def test_shapes_attributes_headers_and_half_precision(folder, architecture):
     assert done.stdout.endswith(f"sums: compiles for float32\n{TUTORIAL}")
 
 
+def test_limits_cub_and_cooperative_groups(tmp_path):
+    user_ops.write(tmp_path, user_ops.LIBRARIES)
+    done = check(tmp_path)
+    assert (done.stdout, done.stderr) == ("libraries: compiles for float32\n", "")
+
+
+def test_barrier_for_the_whole_grid_is_refused(folder):
+    body = "cooperative_groups::this_grid().sync();"
+    source = f"#include <cooperative_groups.h>\n__global__ void bad(Args a) {{ {body} }}"
+    user_ops.write(folder, {"bad.toml": PLAIN, "bad.cu": source})
+    assert "synchronises its whole grid" in complaint(folder)
+
+
+def test_names_and_types_of_the_first_release_keep_their_meaning(tmp_path):
+    manifest = f"{PLAIN}attributes = {{ grid = 2, scratch = 0.5, min = 1 }}\nthreads = 'min * grid'"
+    source = "#include <cstdint>\n__global__ void resample(Args a) { a.y[max(int64_t{}, 0L)] = 1; }"
+    user_ops.write(tmp_path, {"resample.toml": manifest, "resample.cu": source})
+    assert check(tmp_path).stdout == "resample: compiles for float32\n"
+
+
+def test_no_header_comes_from_the_working_directory(folder, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    user_ops.write(folder.parent, {"stray.h": ""})
+    source = '#include "stray.h"\n__global__ void bad(Args a) {}'
+    user_ops.write(folder, {"bad.toml": PLAIN, "bad.cu": source})
+    assert 'source file "stray.h"' in complaint(folder)
+
+
 def test_sixteen_tensors_each_way_and_no_more(folder):
     user_ops.write(folder, user_ops.wide(16))
     assert "wide: compiles for float32\n" in check(folder).stdout
@@ -70,6 +98,26 @@ def test_kernel_needs_its_name_and_arguments(folder, source):
         (f'{PLAIN}gradient = "absent"', "gradient: 'absent' is no working operator"),
         (f'{PLAIN}gradient = "zero_out"', "gradient: zero_out has the output y"),
         (f"{PLAIN}types = [float32]", "line 3: "),
+        (f"{PLAIN}attributes = {{ taps = [] }}", "attributes.taps: needs one or more numbers"),
+        (f"{PLAIN}attributes = {{ taps = [1, true] }}", "attributes.taps: needs one or more"),
+        (f"{PLAIN}attributes = {{ taps = {[0] * 257} }}", "attributes: its lists have 257 items"),
+        (f'{PLAIN}[attributes]\nscratch = ["t"]', "attributes: holds the field scratch"),
+        (f'{PLAIN}attributes.k = [1, 2]\nthreads = "k[2]"', "threads: 'k[2]' is neither"),
+        (f'{PLAIN}attributes.k = [0.5]\nthreads = "k[0]"', "threads: 'k[0]' is neither"),
+        (f'{PLAIN}threads = "(1, 2)"', "threads: '(1, 2)' is not a size"),
+        (f'{PLAIN}threads = "min(1,)"', "threads: 'min(1,)' is not a size"),
+        (f'{PLAIN}threads = "1) + (2"', "threads: '1) + (2' is not a size"),
+        (f'{PLAIN}scratch = ["y[4]"]', "scratch: the name 'y' is taken"),
+        (f"{PLAIN}shared_bytes = 4", "shared_bytes: belongs to a launch"),
+        (f"{PLAIN}[launch]\nblock = 4", "launch: needs 1 to 64 tables"),
+        (f"{PLAIN}block = 4\n[[launch]]", "block: stands above the launches"),
+        (f'{PLAIN}[[launch]]\ngradient = "bad"', "launch: holds the field gradient"),
+        (f"{PLAIN}[[launch]]\nshared = 4", "launch: 'shared' is unknown"),
+        (f"{PLAIN}[[launch]]\ngrid = 1\nthreads = 1", "grid: counts blocks"),
+        (f"{PLAIN}[[launch]]\ngrid = [1, 1, 1, 1]", "grid: has 4 sizes"),
+        (f"{PLAIN}[[launch]]\nblock = [32, 33]", "block: is [32, 33]"),
+        (f"{PLAIN}[[launch]]\nblock = [1, 1, 65]", "block: is [1, 1, 65]"),
+        (f'{PLAIN}[[launch]]\nkernel = "bad); int x = (0"', "kernel: 'bad); int x = (0' is not"),
     ],
 )
 def test_wrong_manifest_names_the_field(folder, manifest, message):
@@ -83,7 +131,6 @@ def test_wrong_manifest_names_the_field(folder, manifest, message):
         ({"lone.cu": ""}, "lone.toml: the file is missing"),
         ({"lone.toml": PLAIN}, "lone.cu: the file is missing"),
         ({"my-op.cu": "", "my-op.toml": PLAIN}, "my-op: the files' name is the kernel's"),
-        ({"resample.cu": "", "resample.toml": PLAIN}, "resample: Outboard has an operator of"),
     ],
 )
 def test_wrong_files(folder, files, message):

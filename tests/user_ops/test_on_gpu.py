@@ -1,5 +1,6 @@
 """Users' kernels, run."""
 
+import concurrent.futures
 import contextlib
 import re
 import sys
@@ -97,12 +98,40 @@ def test_tutorial_is_the_example_and_compiles(tutorial, tmp_path):
     assert said == "time_two: compiles for float32, int32\n"
 
 
+def test_second_tutorial_quotes_its_example_and_that_compiles():
+    manual = (shipping.ROOT / "docs/porting-a-kernel.md").read_text()
+    files = dict(re.findall(r"`([\w.]+)`:\n\n```\w+\n(.*?)```", manual, re.DOTALL))
+    folder = shipping.ROOT / "examples/chamfer"
+    assert files == {file.name: file.read_text() for file in folder.iterdir()}
+    said = shipping.output_of(sys.executable, "-m", "outboard", "check", folder)
+    assert said == "".join(f"chamfer{n}: compiles for float32, float64\n" for n in ("", "_grad"))
+
+
 @pytest.mark.gpu
 def test_tutorial_runs(tutorial, tmp_path, monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     command = tutorial[1][0], "--no-mps", *tutorial[1][1:]
     said = shipping.output_of(sys.executable, "-m", "outboard", *command, cwd=tmp_path)
     assert said.splitlines() == ["[2.0, 2.0, 2.0]"] * 2
+
+
+@pytest.mark.gpu
+@pytest.mark.timeout(120)
+def test_lane_goes_on_while_another_client_reloads(folder):
+    with (
+        local_server("--device=cuda", f"--ops-dir={folder}") as server,
+        contextlib.closing(outboard.connect(server.address)),
+        contextlib.closing(outboard.Connection(server.address)) as other,
+        concurrent.futures.ThreadPoolExecutor(1) as pool,
+    ):
+        x = torch.arange(1e6, device="cuda")
+        for factor in range(5):
+            user_ops.write(folder, user_ops.affine(f"{factor} * a.x[i]"))
+            reloading = pool.submit(other._engine().read_folder, folder)
+            while not reloading.done():
+                results = [outboard.ops.time_two(x) for _ in range(20)]
+                assert all(torch.equal(y, 2 * x) for y in results)
+            assert "affine" in reloading.result().working
 
 
 @pytest.mark.gpu

@@ -57,12 +57,29 @@ def test_calls_are_checked_against_the_manifest(served):
         scaled(x, w, gain=2)
 
 
+def test_loading_says_what_is_wrong(folder, tmp_path):
+    with contextlib.closing(outboard.connect("embedded")):
+        for given, message in [
+            (None, "^folder: is None"),
+            (tmp_path / "absent", "^cannot read the folder of operators"),
+            (tmp_path, "holds no operator"),
+        ]:
+            with pytest.raises(outboard.InvalidArgumentError, match=message):
+                outboard.load_ops(given)
+        user_ops.write(folder, {"lone.cu": ""})
+        with pytest.raises(outboard.Error, match=r"^lone\.toml: the file is missing"):
+            outboard.load_ops(folder)
+        assert outboard.ops.time_two.__doc__ == "time_two(x, *, out=None)"
+
+
 def test_run_passes_the_folder_on_and_shows_its_problems(folder):
     user_ops.write(folder, {"lone.cu": ""})
-    script = "import outboard; print(outboard.ops.time_two.__doc__)"
+    script = (
+        "import os, outboard; print(outboard.ops.time_two.__doc__, os.getenv('OUTBOARD_OPS_DIR'))"
+    )
     command = "run", "--ops-dir", folder, "--", sys.executable, "-c", script
     done = shipping.attempt(sys.executable, "-m", "outboard", *command)
-    assert done.stdout == "time_two(x, *, out=None)\n"
+    assert done.stdout == f"time_two(x, *, out=None) {folder.resolve()}\n"
     assert "outboard: lone.toml: the file is missing" in done.stderr
 
 

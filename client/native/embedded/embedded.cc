@@ -4,10 +4,10 @@
 #include <bit>
 #include <tuple>
 
-#include "client/native/context.h"
 #include "kernels/cpu/host.h"
 #include "kernels/cpu/system.h"
 #include "kernels/cpu/thread_pool.h"
+#include "kernels/cuda/context.h"
 #include "kernels/operators.h"
 
 namespace outboard::native {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <unordered_map>
 
-#include "client/native/context.h"
+#include "kernels/cuda/context.h"
 
 namespace outboard::native {
 namespace {

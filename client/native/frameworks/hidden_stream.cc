@@ -6,9 +6,9 @@
 #include <optional>
 #include <thread>
 
-#include "client/native/context.h"
 #include "client/native/frameworks/gpu_memory.h"
 #include "client/native/status.h"
+#include "kernels/cuda/context.h"
 
 namespace outboard::native {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "client/native/context.h"
 #include "client/native/lane/hand_off.h"
+#include "kernels/cuda/context.h"
 
 namespace outboard::native {
 

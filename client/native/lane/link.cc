@@ -9,7 +9,7 @@
 #include <condition_variable>
 #include <cstdio>
 
-#include "client/native/context.h"
+#include "kernels/cuda/context.h"
 
 namespace outboard::native {
 namespace {

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from outboard import compat, ops
 from outboard._adapters.arrays import apply as _apply
+from outboard._adapters.user_operators import load_ops
 from outboard._core.errors import (
     CopyWarning,
     DeadlineExceededError,
@@ -45,6 +46,7 @@ __all__ = [
     "SlowKernelWarning",
     "compat",
     "connect",
+    "load_ops",
     "ops",
     "program",
     "resident",

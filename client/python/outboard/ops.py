@@ -1,4 +1,4 @@
-"""The operators of the server's --ops-dir, as in `outboard.ops.time_two(x)`.
+"""Your own operators, from `load_ops` or the server's --ops-dir: `outboard.ops.time_two(x)`.
 
 Each takes its manifest's inputs by position or name, and its attributes by name. It returns the
 same kind of array as its first input, or a tuple of them, within that framework's gradients.

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from outboard._core import native
 from outboard._core.built_files import (
     built_file,
     has_native_code,
@@ -26,7 +27,11 @@ def _become(command: str, *flags: str) -> NoReturn:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    _become("serve", "--check", f"--ops-dir={arguments.folder}", f"--check-arch={arguments.arch}")
+    check = native.library().outboard_user_ops_check
+    working, problems = native.texts_of(check, os.fsencode(arguments.folder), arguments.arch)
+    print(working, end="", flush=True)
+    print(problems, end="", file=sys.stderr)
+    return 1 if problems else 0
 
 
 def _run(arguments: argparse.Namespace) -> NoReturn:

@@ -21,6 +21,12 @@ class Declaration(NamedTuple):
     outputs: tuple[str, ...]
     attributes: tuple[str, ...]
     gradient: str  # The operator that a user's manifest names as such, or nothing.
+    fingerprint: str = ""  # Of a user's files.
+
+
+def plain_name(operator: str) -> str:
+    """In calls, a user's operator has a prefix if a built-in one has its name."""
+    return operator.removeprefix("ops.")
 
 
 def attribute_of(value: Any, name: str, default: Any) -> Any:

@@ -27,6 +27,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
     "signature_tensor": (None, c_void_p, c_char_p, c_bool, c_char_p),
     "prepare": (c_int, c_void_p, c_int, c_bool, c_void_p, c_void_p),
     "slow_kernel": (c_char_p, c_void_p),
+    "user_ops_load": (c_int, c_char_p, c_void_p),
+    "user_ops_check": (c_int, c_char_p, c_int, c_void_p),
     "ring_version": (c_int,),
     "ring_file": (c_int, c_void_p),
     "host_lane_new": (c_int, c_int, c_int, c_void_p),
@@ -64,7 +66,7 @@ def finished(status: int) -> bool:
     """Raises the status's error. False stands for OUTBOARD_NOT_YET."""
     if status > 0:
         message, field = library().outboard_error_message(), library().outboard_error_field()
-        raise error_for(status, message.decode(), field.decode() or None)
+        raise error_for(status, message.decode(errors="replace"), field.decode() or None)
     return status == 0
 
 
@@ -73,6 +75,12 @@ def made(function: Callable[..., int], *arguments: Any, kind: Any = c_void_p) ->
     result = kind()
     finished(function(*arguments, ctypes.byref(result)))
     return result.value
+
+
+def texts_of(function: Callable[..., int], *arguments: Any) -> list[str]:
+    """Calls a function whose last argument receives an OutboardTexts."""
+    finished(function(*arguments, texts := (c_uint64 * 2)()))
+    return ctypes.string_at(*texts).decode(errors="replace").split("\0")[:-1]
 
 
 class Owned:

@@ -2,7 +2,7 @@
 
 import collections
 import contextlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from typing import Any, TypeVar
 
 from outboard._core.signature import Signature
@@ -45,3 +45,10 @@ class CallCache:
     def forget(self, engine: Engine) -> None:
         self.shortcuts.clear()
         self._prepared.pop(engine, None)
+
+    def forget_operators(self, operators: Collection[str]) -> None:
+        # In new dictionaries, so that a call which is being prepared ends up in a dropped one.
+        for engine, recent in list(self._prepared.items()):
+            kept = [item for item in list(recent.items()) if item[0].operator not in operators]
+            self._prepared[engine] = collections.OrderedDict(kept)
+        self.shortcuts.clear()

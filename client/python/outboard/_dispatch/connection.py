@@ -1,10 +1,10 @@
 """Decides where calls go."""
 
 import ctypes
-import functools
 import logging
 import os
 import threading
+from collections.abc import Collection
 from typing import Any
 
 from outboard._core import cleanup, cuda, shared_memory
@@ -13,7 +13,7 @@ from outboard._core.errors import ServerUnavailableError, error_for, invalid, lo
 from outboard._core.shelter import sheltered
 from outboard._dispatch.cache import CallCache
 from outboard._dispatch.fallback import MAY_EMBED, Fallback
-from outboard._engines.embedded import Embedded
+from outboard._engines.embedded import Embedded, built_in_operators
 from outboard._engines.interface import Engine
 from outboard._engines.served.addresses import (
     default_address,
@@ -27,9 +27,9 @@ from outboard._engines.served.settings import PLAIN, File, Settings, read_settin
 EMBEDDED = "embedded"
 
 
-@functools.cache
-def _built_in_operators() -> frozenset[str]:
-    return frozenset(Embedded().operators() if has_native_code() else ())
+def is_built_in(operator: str) -> bool:
+    """Whether this process has its plan. The pure-Python wheel has none."""
+    return operator in built_in_operators()
 
 
 class Connection:
@@ -86,19 +86,23 @@ class Connection:
 
     def _engine_for(self, operator: str, gpu: int | None, captured: bool) -> Engine:
         """For a call whose first input is on that GPU, and that a CUDA graph may be recording."""
-        if captured:
-            if has_native_code() and operator not in _built_in_operators():
-                problem = f"{operator} runs only in a server, so a CUDA graph cannot capture it"
-                raise error_for("FAILED_PRECONDITION", f"{problem}; call it outside the graph")
-            return self._embedded()
-        if (
-            gpu is not None
-            and self._fallback
-            and operator in _built_in_operators()
-            and self._fallback.takes(operator, gpu, self._engine)
+        if captured and has_native_code() and not is_built_in(operator):
+            problem = f"{operator} runs only in a server, so a CUDA graph cannot capture it"
+            raise error_for("FAILED_PRECONDITION", f"{problem}; call it outside the graph")
+        if captured or (
+            self._fallback and is_built_in(operator) and self._falls_back(operator, gpu)
         ):
             return self._embedded()
         return self._engine(gpu)
+
+    def _falls_back(self, operator: str, gpu: int | None) -> bool:
+        if gpu is None or self._fallback is None:
+            return False
+        return self._fallback.takes(operator, gpu, self._engine)
+
+    def _forget_calls_of(self, operators: Collection[str]) -> None:
+        self._cache.forget_operators(operators)
+        generation.value += 1
 
     def _embedded(self) -> Engine:
         return self._engines.get(EMBEDDED) or sheltered(self._add_embedded)

@@ -8,7 +8,7 @@ from outboard._core.call import Call
 from outboard._core.errors import Error, invalid
 from outboard._core.signature import Signature
 from outboard._core.view import Spec, View
-from outboard._dispatch import capture, connection
+from outboard._dispatch import capture, connection, user_ops
 from outboard._engines.interface import Batch, Engine, Prepared
 
 
@@ -42,6 +42,7 @@ class Plan:
     Attributes:
         gpu: None if the call runs on the host. A server may still use its own GPU for it.
         captured: Whether a CUDA graph is recording the call.
+        lasts: False if each call needs a plan of its own, because that is when edits are noticed.
     """
 
     def __init__(
@@ -52,6 +53,9 @@ class Plan:
         self.captured = capture.is_under_way(inputs)
         if self.captured and (gpu is None or not may_use_gpu):
             raise capture.on_the_host(next(iter(call.inputs)))
+        if is_users := user_ops.may_be_one(call.operator):
+            engine = user_ops.engine_for(call.operator, gpu, self.captured, engine)
+        self.lasts = not (is_users and user_ops.watching)
         self.engine = engine or current._engine_for(call.operator, gpu, self.captured)
         stays = gpu is not None and may_use_gpu and self.engine.works_on(gpu)
         self.gpu = gpu if stays else None
@@ -121,7 +125,7 @@ def execute(
     else:
         _run_on_gpu(plan, plan.gpu, inputs, outputs, allocator)
     repeatable = plan.prepared.direct and out is None and all(map(plan.reaches, inputs + outputs))
-    return plan.prepared if repeatable else None
+    return plan.prepared if repeatable and plan.lasts else None
 
 
 def gone(name: str) -> Error:

@@ -41,8 +41,9 @@ class _Plan(ctypes.Structure):
         outputs = plan.prepared.outputs
         words = [plan.workspace.nbytes, len(outputs), *itertools.chain(*map(Spec.encoded, outputs))]
         self._through_host = plan.gpu != gpu
-        if self._through_host:
-            generation = 0  # Sharing may work later, and then needs a workspace.
+        # Sharing may work later, and then needs a workspace.
+        if self._through_host or not plan.lasts:
+            generation = 0
         alone = (plan.prepared.direct or plan.prepared.staged_bytes) and not self._through_host
         handle = plan.prepared.handle if alone else None
         super().__init__(handle, (c_int64 * len(words))(*words), generation)

@@ -95,12 +95,17 @@ class _ByDlpack(Allocator):
             cuda.synchronize(self._gpu)
 
 
+def _true_type(name: str, tensor: Any) -> str | None:
+    """Where DLPack tells another. Before it had bool, frameworks passed that off as uint8."""
+    return "int32" if name in _DISGUISED else "bool" if "bool" in str(tensor.dtype) else None
+
+
 def run_by_dlpack(
     call: Call, export: Callable[[Any], object], empty: Callable[[Spec], Any]
 ) -> list[Any]:
     """`export` gives a tensor's capsule, and `empty` makes a tensor on the first input's device."""
     inputs = [
-        _row_major(dlpack.view_of_capsule(name, export(t)), "int32" if name in _DISGUISED else None)
+        _row_major(dlpack.view_of_capsule(name, export(t)), _true_type(name, t))
         for name, t in call.inputs.items()
     ]
     execute(call, inputs, allocator := _ByDlpack(inputs, export, empty))

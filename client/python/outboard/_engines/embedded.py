@@ -1,18 +1,24 @@
 """The server's kernels, run in this process."""
 
 import ctypes
+import functools
+import os
 import struct
 
 import numpy as np
 
 from outboard._core import copying, native
+from outboard._core.built_files import has_native_code
+from outboard._core.call import Declaration
 from outboard._core.signature import Attribute, Signature
 from outboard._core.view import Spec, View
 from outboard._engines import abandoned_calls
-from outboard._engines.interface import Engine, Prepared
+from outboard._engines.interface import Engine, Prepared, UserOperators
 
 _KINDS = ("bool_value", "int_value", "float_value", "string_value", "ints", "strings", "floats")
 _MOST_WORDS_PER_SPEC = 2 + 2 * 32
+
+_loaded: dict[str, tuple[str, ...]] = {}  # The users' operators, by folder.
 
 
 def _pieces(attribute: Attribute) -> list[bytes]:
@@ -40,8 +46,23 @@ def _describe(signature: Signature, built: ctypes.c_void_p) -> None:
         library.outboard_signature_tensor(built, tensor.encode(), True, layout)
 
 
+@functools.cache
+def built_in_operators() -> dict[str, int]:
+    """Their versions, by name. The pure-Python wheel knows none."""
+    found: dict[str, int] = {}
+    version = ctypes.c_int()
+    while has_native_code() and (
+        name := native.library().outboard_operator(len(found), ctypes.byref(version))
+    ):
+        found[name.decode()] = version.value
+    return found
+
+
 class Embedded(Engine):
-    """Host tensors run on the CPU, and GPU tensors on their own GPU and stream."""
+    """Host tensors run on the CPU, and GPU tensors on their own GPU and stream.
+
+    A user's operator has no code for the CPU, so its host tensors are copied to a GPU and back.
+    """
 
     device = "embedded"
     device_name = "this process"
@@ -66,11 +87,21 @@ class Embedded(Engine):
         return Prepared(signature, outputs, workspace_bytes, handle, direct=True, owner=call)
 
     def operators(self) -> dict[str, int]:
-        found: dict[str, int] = {}
-        version = ctypes.c_int()
-        while name := native.library().outboard_operator(len(found), ctypes.byref(version)):
-            found[name.decode()] = version.value
-        return found
+        return built_in_operators() | {name: 1 for names in _loaded.values() for name in names}
+
+    def read_folder(self, folder: str) -> UserOperators:
+        texts = iter(native.texts_of(native.library().outboard_user_ops_load, os.fsencode(folder)))
+        working, broken = {}, {}
+        for name, problem, fingerprint, gradient, *lists in zip(*[texts] * 7, strict=True):
+            inputs, outputs, attributes = (tuple(text.replace(",", " ").split()) for text in lists)
+            if problem:
+                broken[name] = problem
+            else:
+                working[name] = Declaration(
+                    name, inputs, outputs, attributes, gradient, fingerprint
+                )
+        _loaded[folder] = tuple(working)
+        return UserOperators(tuple(working), broken, working, folder)
 
     def reaches_on_host(self, view: View) -> bool:
         return view.gpu is None and view.spec.runs_forwards

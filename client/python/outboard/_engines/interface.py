@@ -77,6 +77,7 @@ class UserOperators(NamedTuple):
     working: tuple[str, ...]
     broken: dict[str, str]  # What is wrong with each of the others.
     declarations: dict[str, Declaration]  # Of built-in operators too, which may be gradients.
+    folder: str  # Absolute, and without links. A server may have none, or be too old to say.
 
 
 class Engine(abc.ABC):
@@ -93,8 +94,15 @@ class Engine(abc.ABC):
         """Their versions, by name."""
 
     def user_operators(self) -> UserOperators | None:
-        """None if it cannot compile any."""
+        """Those that it was started with. None if it is no server."""
         return None
+
+    @abc.abstractmethod
+    def read_folder(self, folder: str) -> UserOperators:
+        """Compiles it as it is now. A server reads only its own.
+
+        The caller must then drop the calls that it has prepared of these operators.
+        """
 
     @abc.abstractmethod
     def prepare(self, signature: Signature) -> Prepared:

@@ -112,6 +112,13 @@ def _by_trial(trial: Call, fold: Fold, batch: Any) -> list[Any]:
     return [_resized(output, fold.get(name), batch) for name, output in outputs]
 
 
+def _result_like(name: str, spec: Spec) -> Any:
+    if jax.dtypes.canonicalize_dtype(spec.dtype).name != spec.dtype:
+        remedy = "turn on jax_enable_x64, or give the output a type of 32 bits"
+        raise invalid(name, f"is {spec.dtype}, which JAX now lacks; {remedy}")
+    return jax.ShapeDtypeStruct(spec.shape, spec.dtype)
+
+
 def outputs_of(call: Call, mesh: Any = None) -> list[Any]:
     """Their shapes and types. Raises the error of any bad argument.
 
@@ -128,7 +135,7 @@ def outputs_of(call: Call, mesh: Any = None) -> list[Any]:
         fold, batch = first
         devices = math.prod(n for name, n in mesh.shape.items() if name not in mesh.manual_axes)
         return _by_trial(_with_batch(call, fold, batch // pieces_for(batch, devices)), fold, batch)
-    return [jax.ShapeDtypeStruct(s.shape, s.dtype) for s in plan_for(call).prepared.outputs]
+    return list(map(_result_like, call.outputs, plan_for(call).prepared.outputs))
 
 
 def _result_types(*avals: Any, call_json: str, loops: Loops) -> list[Any]:

@@ -11,12 +11,11 @@ from typing import Any
 import tensorflow as tf
 
 from outboard._adapters.tensorflow.nodes import Node, Way
-from outboard._adapters.tensorflow.shapes import is_built_in
 from outboard._adapters.tensorflow.withholding import Mark, marked_inputs, withheld_gradient
 from outboard._core.call import Call
-from outboard._dispatch import connection
+from outboard._dispatch import user_ops
+from outboard._dispatch.connection import is_built_in
 from outboard._ops.rules import RULES, Rule, Step, rule_of, to_save, with_residuals, withheld
-from outboard._ops.user_defined import enter_rules
 
 
 class _Sizes:
@@ -62,8 +61,8 @@ class _Derivatives:
 
 def _rule_of(operator: str) -> Rule:
     """A loaded model may hold a user's operator that this process has not asked for."""
-    if operator not in RULES and (listed := connection.current()._engine().user_operators()):
-        enter_rules(listed.working, listed.declarations)
+    if operator not in RULES:
+        user_ops.offer()  # Which enters the rules.
     return rule_of(operator)
 
 

@@ -5,12 +5,11 @@ import math
 from collections.abc import Sequence
 
 from outboard._adapters.tensorflow.shape_trials import by_trials
-from outboard._core.built_files import has_native_code
 from outboard._core.call import Call
 from outboard._core.errors import Error, InvalidArgumentError, ResourceExhaustedError, error_for
 from outboard._core.signature import Signature
 from outboard._core.view import Spec
-from outboard._dispatch import connection
+from outboard._dispatch import connection, user_ops
 from outboard._engines.interface import Engine
 from outboard._ops.partial_shapes import Known, by_rule, has_rule
 
@@ -19,16 +18,9 @@ _MOST_ELEMENTS = 1 << 62
 
 
 @functools.cache
-def _local_planner() -> tuple[Engine | None, frozenset[str]]:
-    if not has_native_code():
-        return None, frozenset()
-    engine = connection.Connection(connection.EMBEDDED)._engine()
-    return engine, frozenset(engine.operators())
-
-
-def is_built_in(operator: str) -> bool:
-    """Whether this process has its plan, so that tracing needs no server."""
-    return operator in _local_planner()[1]
+def _local_planner() -> Engine:
+    """With it, tracing a built-in operator needs no server."""
+    return connection.Connection(connection.EMBEDDED)._engine()
 
 
 def _planned(engine: Engine, call: Call) -> tuple[Known, ...]:
@@ -82,8 +74,8 @@ def _raise_if_hopeless(engine: Engine, call: Call) -> None:
 
 def outputs_of(call: Call, inputs: Sequence[Known]) -> tuple[Known, ...]:
     """Raises the error of any argument that is sure to be refused."""
-    local = _local_planner()[0] if is_built_in(call.operator) else None
-    engine = local or connection.current()._engine()
+    local = _local_planner() if connection.is_built_in(call.operator) else None
+    engine = local or user_ops.engine_for(call.operator, None, captured=False)
     call = call._replace(inputs=dict(zip(call.inputs, inputs, strict=True)))
     if all(given.shape is not None and None not in given.shape for given in inputs):
         return _planned(engine, call)

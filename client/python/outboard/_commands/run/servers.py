@@ -54,7 +54,7 @@ class Servers:
                 self.left_out[number] = failure
                 return
             # Only the server can tell: a container may have MPS without its control program.
-            # Users' own kernels run nowhere else, so with those the server keeps the GPU.
+            # Users' own kernels have no CPU code, so with those the server keeps the GPU.
             if gpu.exclusive and not server.info.mps and not self._has_own_kernels():
                 self.left_out[number] = "only one process may use it, so it is left to the command"
                 return

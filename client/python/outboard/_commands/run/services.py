@@ -13,6 +13,8 @@ from outboard._core import cuda
 from outboard._core.errors import Error
 from outboard._dispatch import fallback
 from outboard._dispatch.connection import EMBEDDED
+from outboard._dispatch.user_ops import FOLDER_VARIABLE
+from outboard._engines.interface import UserOperators
 from outboard._engines.served.addresses import sibling_path
 from outboard._engines.served.channel import open_channel
 from outboard._engines.served.protocol import user_operators_of
@@ -51,9 +53,9 @@ def _link_by_gpu(first: LocalServer, others: Sequence[LocalServer]) -> None:
         link.symlink_to(server.address.removeprefix("unix:"))
 
 
-def _broken_kernels(server: LocalServer) -> list[str]:
+def _own_operators(server: LocalServer) -> UserOperators:
     with contextlib.closing(open_channel(server.address)) as channel:
-        return list(user_operators_of(channel.unary("ListOperators")).broken.values())
+        return user_operators_of(channel.unary("ListOperators"))
 
 
 @contextlib.contextmanager
@@ -68,10 +70,13 @@ def started(folder: Path, use_mps: bool, flags: Sequence[str], plain: bool) -> I
         first, *others = servers.running
         _link_by_gpu(first, others)
         notices += [f"cuda:{gpu} gets no server: {why}" for gpu, why in servers.left_out.items()]
-        notices += _broken_kernels(first)
+        own = _own_operators(first)
+        notices += own.broken.values()
 
         environment = {**os.environ, "OUTBOARD_ADDRESS": first.address, RUN_FOLDER: str(folder)}
         environment.setdefault("OUTBOARD_DROP_INS", "1")
+        if own.folder:  # For the calls that run embedded.
+            environment[FOLDER_VARIABLE] = own.folder
         if may_embed:
             environment[fallback.MAY_EMBED] = first.address
         add_start_up_hook(environment)

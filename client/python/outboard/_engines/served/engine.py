@@ -153,6 +153,11 @@ class Served(Engine):
     def user_operators(self) -> UserOperators:
         return protocol.user_operators_of(self.listing())
 
+    def read_folder(self, folder: str) -> UserOperators:
+        with self._noticing_loss():
+            self.channel.unary("ReloadOperators", NO_DEADLINE, attachment=self._token)
+        return self.user_operators()
+
     def handicap(self, gpu: int) -> str | None:
         if self.info.gpu_uuid != cuda.uuid_of(gpu):
             return f"cuda:{gpu} has no server"

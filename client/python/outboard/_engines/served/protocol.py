@@ -4,6 +4,7 @@ The classes come from a descriptor set in a private pool. Unlike generated code,
 every protobuf runtime, whichever one a framework pins.
 """
 
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -127,10 +128,16 @@ def user_operators_of(listing: Any) -> UserOperators:
         {name: text.decode(errors="replace") for name, text in sorted(listing.broken.items())},
         {
             op.name: Declaration(
-                op.name, tuple(op.inputs), tuple(op.outputs), tuple(op.attributes), op.gradient
+                op.name,
+                tuple(op.inputs),
+                tuple(op.outputs),
+                tuple(op.attributes),
+                op.gradient,
+                op.fingerprint,
             )
             for op in listing.operators
         },
+        os.fsdecode(listing.folder),
     )
 
 
