@@ -99,6 +99,25 @@ def test_grid_sample_matches_pytorch(leaf, mode, padding_mode, align_corners):
     torch.testing.assert_close(run(ops.grid_sample), run(torch.nn.functional.grid_sample))
 
 
+@pytest.mark.parametrize("name", ["bias_act", "filtered_lrelu"])
+def test_a_bias_may_change_before_the_backward_pass_as_with_the_plugins(leaf, name):
+    leaves = leaf(2, 3, 4, 4), leaf(3)
+    options = {"act": "lrelu"} if name == "bias_act" else {}
+    loss = getattr(ops, name)(leaves[0], b=leaves[1], **options).square().sum()
+    truths = torch.autograd.grad(loss, leaves, retain_graph=True)
+    with torch.no_grad():
+        leaves[1].add_(1)
+    torch.testing.assert_close(torch.autograd.grad(loss, leaves), truths)
+
+
+def test_a_bias_that_the_slope_depends_on_may_not(leaf):
+    y = ops.bias_act(leaf(2, 3), b := leaf(3), act="swish")
+    with torch.no_grad():
+        b.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
 def test_third_derivative_is_an_error_not_a_wrong_number(leaf):
     x = leaf(2, 3)
     (first,) = torch.autograd.grad(ops.bias_act(x, act="tanh").sum(), x, create_graph=True)

@@ -87,11 +87,13 @@ def relative_errors(found, truths):
     ]
 
 
-@pytest.mark.parametrize(("name", "orders"), [("conv2d_resample", 3), ("modulated_conv2d", 2)])
-def test_random_calls_and_their_derivatives(engine, device, name, orders):
+@pytest.mark.parametrize("name", ["conv2d_resample", "modulated_conv2d"])
+def test_random_calls_and_their_derivatives(engine, device, name):
     for seed in range(60):
         leaves, options = draw(name, seed, device)
-        most = 2 if options.get("act") == "swish" else orders
+        # The modulated layer's third derivative is slow.
+        is_deep = options.get("act") != "swish" and (name == "conv2d_resample" or seed < 20)
+        most = 3 if is_deep else 2
         found = derivatives(getattr(ops, name), leaves, options, most)
         truths = derivatives(getattr(defined, name), leaves, options, most)
         assert max(relative_errors(found, truths)) < 1e-9, (seed, options)

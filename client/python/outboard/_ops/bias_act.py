@@ -40,6 +40,10 @@ def saved_by_bias_act(attributes: Mapping[str, Any]) -> tuple[str, ...]:
     return ("y" if tells_slope else "x", "b")
 
 
+def unread_by_bias_act(attributes: Mapping[str, Any]) -> tuple[str, ...]:
+    return () if "x" in saved_by_bias_act(attributes) else ("b",)
+
+
 def _bias_act(step: Step) -> Tensors:
     inputs = {"dy": step.cotangents["y"], **step.saved}
     return step.also_needing("x").call("bias_act_grad", inputs, {"x": "dx", "b": "db"})
@@ -98,8 +102,10 @@ def _folds(call: Call) -> list[Fold]:
 
 RULES.update(
     {
-        "bias_act": Rule(saved_by_bias_act, _bias_act, folds=_folds),
-        "bias_act_grad": Rule(_bias_act_grad_saves, _bias_act_grad, folds=_folds),
+        "bias_act": Rule(saved_by_bias_act, _bias_act, folds=_folds, unread=unread_by_bias_act),
+        "bias_act_grad": Rule(
+            _bias_act_grad_saves, _bias_act_grad, folds=_folds, unread=unread_by_bias_act
+        ),
         "bias_act_grad2": Rule(
             lambda _: ("x", "b", "dy", "vx", "vb"),
             _bias_act_grad2,

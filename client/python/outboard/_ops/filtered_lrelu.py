@@ -76,7 +76,9 @@ def _rule(saved: tuple[str, ...], backward: Callable[[Step], Tensors]) -> Rule:
 
 RULES.update(
     {
-        "filtered_lrelu": _rule(("b",), _filtered_lrelu)._replace(residuals=("signs",)),
+        "filtered_lrelu": _rule(("b",), _filtered_lrelu)._replace(
+            residuals=("signs",), unread=lambda _: ("b",)
+        ),
         "filtered_lrelu_grad": _rule((), _filtered_lrelu_grad),
         "filtered_lrelu_grad2": _rule(("vb",), _filtered_lrelu_grad2),
     }

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from outboard._core.call import Call
-from outboard._ops.bias_act import saved_by_bias_act
+from outboard._ops.bias_act import saved_by_bias_act, unread_by_bias_act
 from outboard._ops.filters import Ints
 from outboard._ops.requests import Array, hashable, request
 from outboard._ops.rules import LAST_ORDER, RULES, THIRD_ORDER, Fold, Rule, Step, Tensors
@@ -152,11 +152,22 @@ def _slope_needs(attributes: Mapping[str, Any]) -> str:
     return saved_by_bias_act(_activation(attributes))[0]
 
 
+def through_activation(attributes: Mapping[str, Any], dy: Any, saved: Tensors) -> Call:
+    """Multiplies dy by the slope of a derivative's activation, which is piecewise linear."""
+    inputs = {"dy": dy, **_only(saved, ("y",) if _slope_needs(attributes) == "y" else ())}
+    return Call("bias_act_grad", _activation(attributes), inputs, ("dx",))
+
+
 def _saves(attributes: Mapping[str, Any]) -> tuple[str, ...]:
     needs = _slope_needs(attributes)
     return (
         (*_INPUTS, "y") if needs == "y" or (needs == "b" and attributes.get("keep_y")) else _INPUTS
     )
+
+
+def _unread(attributes: Mapping[str, Any]) -> tuple[str, ...]:
+    """Only without demodulation, whose gradient takes the bias off y again."""
+    return unread_by_bias_act(_activation(attributes))
 
 
 def _backward(operator: str, step: Step) -> Tensors:
@@ -268,8 +279,8 @@ def _of_derivative(backward: Callable[[Step], Tensors]) -> Rule:
 
 RULES.update(
     {
-        "conv2d_resample": _of_layer("conv2d_resample"),
-        "conv2d_resample_grad": _of_derivative(_conv2d_resample_grad),
+        "conv2d_resample": _of_layer("conv2d_resample")._replace(unread=_unread),
+        "conv2d_resample_grad": _of_derivative(_conv2d_resample_grad)._replace(unread=_unread),
         "modulated_conv2d": _of_layer("modulated_conv2d"),
         "modulated_conv2d_grad": _of_derivative(_modulated_conv2d_grad),
         "modulated_conv2d_grad2": _of_derivative(_modulated_conv2d_grad2)._replace(

@@ -70,6 +70,8 @@ class Rule(NamedTuple):
             which gradients a backward pass really wants.
         sparse: Whether absent cotangents are left out, rather than given as zeros. If all are
             absent, so are the gradients. It is given the attributes.
+        unread: Saved inputs that only give a gradient its shape and type, so that an optimiser may
+            change them before `backward`. It is given the attributes.
     """
 
     saves: Callable[[Mapping[str, Any]], tuple[str, ...]]
@@ -81,6 +83,7 @@ class Rule(NamedTuple):
     folds: Callable[[Call], Sequence[Fold]] = lambda _: ()
     weights: str | None = None
     sparse: Callable[[Mapping[str, Any]], bool] = lambda _: False
+    unread: Callable[[Mapping[str, Any]], tuple[str, ...]] = lambda _: ()
 
 
 def along_batch(*names: str) -> Callable[[Call], Sequence[Fold]]:

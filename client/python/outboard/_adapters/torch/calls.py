@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from outboard._adapters.torch import batching, differentiation, eager, onnx, registered
+from outboard._adapters.torch import batching, differentiation, eager, onnx, registered, third_order
 from outboard._adapters.torch.private import is_autocasting, is_profiling, may_be_watched
 from outboard._adapters.torch.shapes import as_promised, outputs_without_data
 from outboard._adapters.torch.shared import Tensors, has_tangent, normalized
@@ -61,6 +61,8 @@ def apply(call: Call, out: Any = None) -> Tensors:
     if not may_be_watched(inputs):
         if outputs := (_profiled if is_profiling() else eager.apply)(call, inputs, apply):
             return outputs
+        if torch.is_grad_enabled() and third_order.takes(call):
+            return third_order.apply(call, apply)
     elif torch.onnx.is_in_onnx_export():
         return (onnx.composed(normalized(call)),)
     return differentiation.apply(normalized(call))

@@ -119,7 +119,11 @@ class OutboardOperator(torch.autograd.Function):
             tensors = shortcut.with_filters_kept(tensors)
         if record.is_sparse:
             ctx.set_materialize_grads(False)
-        ctx.save_for_backward(*record.to_save(tensors))
+        saved: list[Any] = [*record.to_save(tensors)]
+        ctx.unread = {}  # Autograd would refuse those once they have changed.
+        for i in record.unread:
+            ctx.unread[i], saved[i] = saved[i], None
+        ctx.save_for_backward(*saved)
         return outputs[: shortcut.results]
 
     @staticmethod
@@ -127,7 +131,10 @@ class OutboardOperator(torch.autograd.Function):
         record, needs = ctx.record, ctx.needs_input_grad[1:]
         if record.weights is not None:
             needs = wanted_gradients(ctx, needs, record.weights)
-        return None, *record.gradients(ctx.saved_tensors, cotangents, needs)
+        saved = [*ctx.saved_tensors]
+        for i in record.unread:
+            saved[i] = ctx.unread[i]
+        return None, *record.gradients(saved, cotangents, needs)
 
 
 _apply_recorded = private.eager_apply(OutboardOperator)

@@ -81,6 +81,7 @@ class Record:
         withheld: By the input's place, the error that takes the place of its gradient.
         to_save: Picks what backward needs, from the inputs followed by the outputs.
         filters: The places of the inputs that are filters.
+        unread: The places of the rule's `unread` inputs, among what is saved.
         weights: The place of the rule's `weights`, if it has any.
     """
 
@@ -93,6 +94,7 @@ class Record:
         self._names = [n for n in rule.saves(call.attributes) if n in names]
         self.withheld = {names.index(name): error for name, error in withheld(call).items()}
         self.filters = [i for i, name in enumerate(call.inputs) if name in rule.filters]
+        self.unread = [i for i, n in enumerate(self._names) if n in rule.unread(call.attributes)]
         self.weights = names.index(rule.weights) if rule.weights in names else None
         self.is_sparse = rule.sparse(call.attributes)
         self.to_save = picking([names.index(name) for name in self._names])
