@@ -13,6 +13,7 @@ from outboard.compat._layers.versions import IN_NETWORKS, Definition
 from outboard.compat._notices import say_once
 
 _Defining = ast.FunctionDef | ast.ClassDef
+_METHODS = "forward", "run_G"
 
 
 def _bound_names(node: ast.AST) -> Iterator[str]:
@@ -39,15 +40,15 @@ def _definitions(scope: ast.Module | ast.ClassDef) -> Iterator[_Defining]:
 
 
 def digests_in(tree: ast.Module) -> dict[str, str]:
-    """Of its functions, and of its classes' `forward`."""
+    """Of its functions, and of those methods of its classes that we may replace."""
     found = {}
     for node in _definitions(tree):
         if isinstance(node, ast.FunctionDef):
             found[node.name] = _digests.of_syntax(node)
             continue
         for method in _definitions(node):
-            if method.name == "forward":
-                found[f"{node.name}.forward"] = _digests.of_syntax(method)
+            if method.name in _METHODS:
+                found[f"{node.name}.{method.name}"] = _digests.of_syntax(method)
     return found
 
 
@@ -64,7 +65,7 @@ def replace(module: ModuleType, owner: object, name: str, definition: Definition
 
     function = vars(owner).get(name)
     # A decorator or the module's own code may have put something else there.
-    is_foreign = name == "forward" and getattr(function, "__globals__", None) is not vars(module)
+    is_foreign = name in _METHODS and getattr(function, "__globals__", None) is not vars(module)
     if not callable(function) or is_foreign or serving.is_known(function):
         return
     serving.stand_before(module, owner, name, definition)

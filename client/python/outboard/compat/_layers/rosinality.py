@@ -11,7 +11,7 @@ import torch
 import outboard.torch as ops
 from outboard._adapters.torch import private
 from outboard._ops.filters import downsampling_pads
-from outboard.compat._layers import serving
+from outboard.compat._layers import dense, serving
 from outboard.compat._layers.convolutions import padding_of_transposed
 from outboard.compat._layers.serving import Scope
 
@@ -42,6 +42,13 @@ def _activation(activate: Any, gain: float = 1) -> dict[str, Any]:
     return {"b": activate.bias, "act": "lrelu", "alpha": slope, "gain": scale}
 
 
+def equal_linear(_scope: Scope, layer: Any, input: Any) -> Any:
+    weight, bias = layer.weight, layer.bias
+    if not dense.takes(input, weight, bias):
+        return NotImplemented
+    return dense.run(input, weight, bias, layer.scale, layer.lr_mul, bool(layer.activation))
+
+
 # The generator.
 
 
@@ -68,8 +75,8 @@ def _styles(conv: Any, x: Any, style: Any) -> Any:
     return conv.modulation(style).reshape(x.shape[:2])
 
 
-def _modulated(conv: Any, x: Any, styles: Any, **options: Any) -> Any:
-    weight = conv.weight.squeeze(0)
+def _modulated(conv: Any, x: Any, styles: Any, b: Any = None, **options: Any) -> Any:
+    weight, b = serving.kept(conv.weight.squeeze(0), b, x, styles, options.get("noise"))
     if conv.upsample:
         kernel, (before, after) = conv.blur.kernel, conv.blur.pad
         pads = padding_of_transposed(before, after, weight.shape[-1], len(kernel), _FACTOR)
@@ -81,6 +88,7 @@ def _modulated(conv: Any, x: Any, styles: Any, **options: Any) -> Any:
         x,
         weight,
         styles,
+        b=b,
         demodulate=conv.demodulate,
         flip_weight=not conv.upsample,
         weight_gain=conv.scale,
@@ -131,8 +139,9 @@ def to_rgb(_scope: Scope, layer: Any, input: Any, style: Any, skip: Any = None) 
 
 def _convolved(conv: Any, x: Any, channels_last: bool = False, **options: Any) -> Any:
     options = {"padding": conv.padding, "b": conv.bias, "weight_gain": conv.scale} | options
+    weight, _ = serving.kept(conv.weight, None, x, options["b"])
     return ops.conv2d_resample(
-        x, conv.weight, channels_last=channels_last, **options, **serving.cudnn_options()
+        x, weight, channels_last=channels_last, **options, **serving.cudnn_options()
     )
 
 

@@ -18,6 +18,7 @@ from outboard.compat._layers.versions import Definition
 from outboard.compat._pytorch.overriding import override
 
 _DEVICES = switch.devices()
+_PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 _SIXTEEN_BITS = torch.float16, torch.bfloat16
 _FIRST_CUDNN_9 = 90000
 
@@ -68,13 +69,31 @@ def stand_before(module: ModuleType, owner: Any, name: str, definition: Definiti
         pruning.vetoes.append(lambda: module.weight_gradients_disabled)
 
 
-def scope_of(layer: Any, name: str) -> Scope | None:
-    """If nobody could tell whether the layer is called, and it runs the known `name`.forward."""
-    forward = getattr(type(layer), "forward", None)
-    if not is_known(forward) or "forward" in vars(layer) or private.is_call_observed(layer):
+class Survey:
+    """Looks at many layers, and at each of their classes only once. It is good for one call."""
+
+    def __init__(self) -> None:
+        self._scopes: dict[tuple[type, str], Scope | None] = {}
+
+    def scope_of(self, layer: Any, name: str) -> Scope | None:
+        """If nobody could tell whether the layer is called, and it runs a known `name`.forward."""
+        if (key := (type(layer), name)) not in self._scopes:
+            self._scopes[key] = _scope_of_class(*key)
+        scope = self._scopes[key]
+        if scope is None or "forward" in vars(layer) or private.is_call_observed(layer):
+            return None
+        return scope
+
+
+def _scope_of_class(kind: type, name: str) -> Scope | None:
+    if not is_known(forward := getattr(kind, "forward", None)):
         return None
     scope: Scope = forward._scope  # type: ignore[union-attr]
     return scope if scope.definition.name == f"{name}.forward" and scope.is_intact() else None
+
+
+def scope_of(layer: Any, name: str) -> Scope | None:
+    return Survey().scope_of(layer, name)
 
 
 @functools.cache
@@ -82,9 +101,9 @@ def _has_cudnn_9() -> bool:
     return (torch.backends.cudnn.version() or 0) >= _FIRST_CUDNN_9  # type: ignore[no-untyped-call]
 
 
-def is_served(x: Any) -> bool:
-    """Whether it is a plain batch of images, on a device whose layers we take."""
-    if type(x) not in (torch.Tensor, torch.nn.Parameter) or x.ndim != 4 or not x.numel():
+def is_served(x: Any, axes: int | None = 4) -> bool:
+    """Whether it is a plain tensor, by default of images, on a device whose layers we take."""
+    if type(x) not in _PLAIN_TYPES or axes not in (x.ndim, None) or not x.numel():
         return False
     if x.is_cuda:
         return "cuda" in _DEVICES and torch.backends.cudnn.enabled and _has_cudnn_9()
@@ -93,7 +112,7 @@ def is_served(x: Any) -> bool:
 
 def suits(weights: Any, dtype: torch.dtype) -> bool:
     """Whether data of that type can be convolved with them as they are."""
-    return type(weights) in (torch.Tensor, torch.nn.Parameter) and (
+    return type(weights) in _PLAIN_TYPES and (
         weights.dtype == dtype or (weights.dtype == torch.float32 and dtype in _SIXTEEN_BITS)
     )
 
@@ -105,6 +124,26 @@ def is_constant(tensor: Any) -> bool:
 def like(tensor: Any, weights: torch.Tensor) -> Any:
     """In the weights' type, which the operators take beside any data that suits those."""
     return tensor if tensor is None or tensor.dtype == weights.dtype else tensor.to(weights.dtype)
+
+
+def kept(weights: torch.Tensor, bias: Any, *others: Any) -> tuple[Any, Any]:
+    """The parameters for a call on them and the `others`. If it has a backward pass, copies.
+
+    Upstream keeps scaled copies, so a script may step its optimiser before that pass. Only
+    modulated_conv2d reads its bias there, so another call's is among the `others`.
+    """
+    bias = like(bias, weights)
+    if torch.is_grad_enabled():
+        for tensor in (*others, weights, bias):
+            if tensor is not None and tensor.requires_grad:
+                return weights.clone(), None if bias is None else bias.clone()
+    return weights, bias
+
+
+def has_known_activation(scope: Scope, name: str) -> bool:
+    """For one of NVIDIA's layers."""
+    activations = scope.names["bias_act"].bias_act._activations
+    return name in ("linear", "relu", "lrelu") and activations.is_upstreams(name)
 
 
 def cudnn_options() -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Replaces StyleGAN2's layers, as StyleGAN2-ADA-PyTorch and StyleGAN3 have them.
 
 Each layer has a test that says whether we take it, and a function that runs it in one call. Blocks
-use those directly, to choose the layout between their layers.
+use those directly, to choose the layout between their layers, and networks to bring the styles.
 """
 
 from typing import Any
@@ -15,17 +15,13 @@ from outboard.compat._layers.serving import Scope
 NOISE_MODES = "random", "const", "none"
 
 
-def _has_known_activation(scope: Scope, name: str) -> bool:
-    activations = scope.names["bias_act"].bias_act._activations
-    return name in ("linear", "relu", "lrelu") and activations.is_upstreams(name)
-
-
 def takes_layer(scope: Scope, layer: Any, dtype: torch.dtype) -> bool:
     """For each of the three kinds. ToRGBLayer has no activation and no filter."""
+    is_last = scope.definition.name.startswith("ToRGB")
     return (
         serving.suits(layer.weight, dtype)
-        and _has_known_activation(scope, getattr(layer, "activation", "linear"))
-        and serving.is_constant(getattr(layer, "resample_filter", None))
+        and serving.has_known_activation(scope, "linear" if is_last else layer.activation)
+        and (is_last or serving.is_constant(layer.resample_filter))
     )
 
 
@@ -39,7 +35,8 @@ def _is_channels_last(x: torch.Tensor) -> bool:
 
 
 def run_conv2d_layer(layer: Any, x: Any, gain: float, channels_last: bool) -> Any:
-    weight, bias, up, down = layer.weight, layer.bias, layer.up, layer.down
+    bias, up, down = layer.bias, layer.up, layer.down
+    weight, _ = serving.kept(layer.weight, None, x, bias)
     weight_gain, activation = layer.weight_gain, _activation(layer, gain)
     if bias is None and layer.activation == "linear" and layer.conv_clamp is None:
         # A skip connection then needs no pass after its convolution.
@@ -69,15 +66,16 @@ def _noise(layer: Any, x: torch.Tensor, mode: str) -> torch.Tensor | None:
 
 
 def run_synthesis_layer(
-    layer: Any, x: Any, w: Any, noise_mode: str, gain: float, channels_last: bool
+    layer: Any, x: Any, styles: Any, noise_mode: str, gain: float, channels_last: bool
 ) -> Any:
-    weight, up, styles = layer.weight, layer.up, layer.affine(w)
+    up, noise = layer.up, _noise(layer, x, noise_mode)
+    weight, bias = serving.kept(layer.weight, layer.bias, x, styles, noise)
     return ops.modulated_conv2d(
         x,
         weight,
         serving.like(styles, weight),
-        serving.like(_noise(layer, x, noise_mode), weight),
-        serving.like(layer.bias, weight),
+        serving.like(noise, weight),
+        bias,
         up=up,
         padding=layer.padding,
         f=layer.resample_filter if up > 1 else None,
@@ -88,13 +86,13 @@ def run_synthesis_layer(
     )
 
 
-def run_to_rgb_layer(layer: Any, x: Any, w: Any, channels_last: bool) -> Any:
-    weight = layer.weight
+def run_to_rgb_layer(layer: Any, x: Any, styles: Any, channels_last: bool) -> Any:
+    weight, bias = serving.kept(layer.weight, layer.bias, x, styles)
     return ops.modulated_conv2d(
         x,
         weight,
-        serving.like(layer.affine(w), weight),
-        b=serving.like(layer.bias, weight),
+        serving.like(styles, weight),
+        b=bias,
         demodulate=False,
         clamp=layer.conv_clamp,
         weight_gain=layer.weight_gain,
@@ -130,13 +128,14 @@ def synthesis_layer(
     if noise_mode not in NOISE_MODES or not fits_synthesis_layer(layer, x.shape):
         return NotImplemented
     channels_last = _is_channels_last(x) and not fused_modconv
-    return run_synthesis_layer(layer, x, w, noise_mode, gain, channels_last)
+    return run_synthesis_layer(layer, x, layer.affine(w), noise_mode, gain, channels_last)
 
 
 def to_rgb_layer(scope: Scope, layer: Any, x: Any, w: Any, fused_modconv: bool = True) -> Any:
     if not (serving.is_served(x) and takes_layer(scope, layer, x.dtype)):
         return NotImplemented
-    return run_to_rgb_layer(layer, x, w, _is_channels_last(x) and not fused_modconv)
+    channels_last = _is_channels_last(x) and not fused_modconv
+    return run_to_rgb_layer(layer, x, layer.affine(w), channels_last)
 
 
 def modulated_conv2d(
@@ -160,7 +159,7 @@ def modulated_conv2d(
         return NotImplemented
     return ops.modulated_conv2d(
         x,
-        weight,
+        serving.kept(weight, None, x, styles, noise)[0],
         serving.like(styles, weight),
         serving.like(noise, weight),
         up=up,

@@ -28,7 +28,7 @@ def _replace_operators(module: ModuleType, run: Run) -> None:
 
 def _replace_in_network(module: ModuleType, run: Run) -> None:
     run()
-    has_layers = vars(module).keys() & {"ModulatedConv2d", "FusedLeakyReLU"}
+    has_layers = vars(module).keys() & {"ModulatedConv2d", "FusedLeakyReLU", "StyleGAN2Loss"}
     if has_layers and switch.devices() and _path_of(module).suffix == ".py":
         recognising.replace_in_module(module, _path_of(module).read_text("utf-8", "replace"))
 
@@ -58,6 +58,7 @@ TABLE = Table(
     wrappers={
         **{f"*.{name}": _replace_operators for name in IN_MODULES},
         "*.fused_act": _replace_in_network,
+        "*.loss": _replace_in_network,
         "*.model": _replace_in_network,
         "*.persistence": _watch_persistent_classes,
     }
