@@ -164,16 +164,17 @@ def test_sampler_that_is_installed_stays(repository):
 
 @pytest.mark.parametrize("device", ["cpu"])
 def test_addons_correlation_cost(normal):
-    """Addons' own library gives these shapes and values."""
     tf = pytest.importorskip("tensorflow")
     from outboard.compat._tensorflow_addons.correlation_cost import correlation_cost
 
     a, b = normal(2, 2, 3, 13, 12)
-    truth = plain_torch.correlation(a, b, 3, 3, 2, 1, 1, 2).flatten(1, 2)[:, :, 1:-1, 1:-1] / 27
+    whole = plain_torch.correlation(a, b, 3, 3, dilation_patch=2).flatten(1, 2) / 27
     cost = tf.function(
-        lambda a, b: correlation_cost(a, b, 3, 3, 2, 2, 2),
+        lambda a, b: correlation_cost(a, b, 3, 3, 2, 2, 0),
         input_signature=[tf.TensorSpec([None, 13, 12, 3], tf.float64)] * 2,
     )
-    assert cost.get_concrete_function().structured_outputs.shape == [None, 9, 5, 4]
+    assert cost.get_concrete_function().structured_outputs.shape == [None, 9, 3, 2]
     found = cost(*(x.permute(0, 2, 3, 1).numpy() for x in (a, b)))
-    torch.testing.assert_close(torch.tensor(found.numpy()), truth)
+    torch.testing.assert_close(torch.tensor(found.numpy()), whole[:, :, 3:-3:2, 3:-3:2])
+    with pytest.raises(outboard.InvalidArgumentError, match=r"^pad: is 1 with stride_1=2"):
+        correlation_cost(a.numpy(), b.numpy(), 3, 3, 2, 2, 1)

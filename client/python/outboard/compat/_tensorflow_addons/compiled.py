@@ -50,6 +50,7 @@ class _Library:
         except tf.errors.NotFoundError as error:
             if name == "addons_correlation_cost":
                 say_once("stands in for Addons' CorrelationCost, whose library does not load")
+                setattr(_Library, name, staticmethod(correlation_cost))  # Trying again is slow.
                 return correlation_cost
             raise error_for(
                 "UNIMPLEMENTED",

@@ -24,6 +24,10 @@ def correlation_cost(
         raise invalid("kernel_size", f"is {kernel_size}; give an odd number")
     if stride_2 < 1:
         raise invalid("stride_2", f"is {stride_2}; give 1 or more")
+    if stride_1 != 1 and pad != 0:
+        # Addons' CPU kernel then pads one side by pad * stride_1, against its own description.
+        remedy = "Addons' result is then in doubt. Pad the inputs yourself, and give pad=0"
+        raise invalid("pad", f"is {pad} with stride_1={stride_1}; {remedy}")
     a, b = tf.convert_to_tensor(input_a), tf.convert_to_tensor(input_b)
     if data_format == "NHWC":
         a, b = tf.transpose(a, [0, 3, 1, 2]), tf.transpose(b, [0, 3, 1, 2])
