@@ -6,6 +6,7 @@ import torch
 
 import outboard
 from outboard._commands.local_server import local_server
+from outboard._core.built_files import ON_WINDOWS
 from support import GPU_LAUNCHER
 
 LARGE_TEST_GIGABYTES = 16
@@ -20,6 +21,15 @@ def pytest_runtest_setup(item):
             pytest.skip(f"needs {LARGE_TEST_GIGABYTES} GB of free memory")
 
 
+class NoServer:
+    """On Windows, a test that only connects runs embedded, and one that looks further skips."""
+
+    address = "embedded"
+
+    def __getattr__(self, name):
+        pytest.skip("Windows has no server")
+
+
 @pytest.fixture(scope="session")
 def server_on():
     """Starts one server per device, when first asked for it."""
@@ -28,6 +38,8 @@ def server_on():
     with contextlib.ExitStack() as stack:
 
         def start(device):
+            if ON_WINDOWS:
+                return NoServer()
             if device not in servers:
                 servers[device] = stack.enter_context(
                     local_server(
@@ -60,6 +72,8 @@ def server(server_on, device):
 @pytest.fixture(params=["served", "embedded"])
 def engine(request, server_on, device):
     """Connects `outboard` to a server on each device, and then to the embedded kernels."""
+    if ON_WINDOWS and request.param == "served":
+        pytest.skip("Windows has no server")
     address = server_on(device).address if request.param == "served" else "embedded"
     with contextlib.closing(outboard.connect(address)) as connection:
         yield connection

@@ -1,6 +1,6 @@
 # Checks all code, tests too. Sourced by ./dev after install_linters, from the repository's root.
 
-sources() { find kernels proto common server client tests -type f -regextype egrep -regex ".*\.($1)"; }
+sources() { find kernels proto common server client tests windows -type f -regextype egrep -regex ".*\.($1)"; }
 
 say "Python"
 ruff format --check --quiet
@@ -35,6 +35,6 @@ tidy_cuda=(-x cuda -std=c++20 -I. -idirafter build/lint --cuda-host-only -nocuda
   --cuda-path="$(dirname "$(dirname "$(realpath "$CUDACXX")")")" -Wno-unknown-cuda-version)
 sources cu | xargs -P "$(nproc)" -I FILE \
   clang-tidy-22 --quiet --checks="$cuda_checks" FILE -- "${tidy_cuda[@]}"
-sources cc | grep -v ^tests/fuzz/ | xargs -P "$(nproc)" -n 1 clang-tidy-22 --quiet -p build
+sources cc | grep -vE '^(tests/fuzz|tests/windows|windows)/' | xargs -P "$(nproc)" -n 1 clang-tidy-22 --quiet -p build
 clang-tidy-22 --quiet -p build/sanitized --extra-arg=-idirafter"$(clang++-19 -print-resource-dir)/include" \
   tests/fuzz/*.cc

@@ -13,6 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kRelease12 = kOnWindows ? "nvrtc64_120_0.dll" : "libnvrtc.so.12";
+constexpr const char* kRelease13 = kOnWindows ? "nvrtc64_130_0.dll" : "libnvrtc.so.13";
 constexpr const char* kVersionOfCub = "cub/version.cuh";
 
 std::optional<fs::path> FirstWith(const char* file, std::initializer_list<fs::path> folders) {
@@ -31,8 +33,7 @@ Nvrtc Choose(int architecture) {
   };
   std::optional<Nvrtc> best;
   std::string problem = "NVRTC was not found";
-  for (const fs::path& place :
-       PlacesOfNvidiaLibrary("cuda_nvrtc", {"libnvrtc.so.13", "libnvrtc.so.12"})) {
+  for (const fs::path& place : PlacesOfNvidiaLibrary("cuda_nvrtc", {kRelease13, kRelease12})) {
     void* library = OpenLibrary(place);
     if (library == nullptr) continue;
     Nvrtc nvrtc(library);
@@ -66,8 +67,10 @@ Nvrtc::Nvrtc(void* library) : library_(library) {
   const fs::path folder = file.parent_path();
   release = Text(major_, ".", minor);
   // It opens its other half by name, which would not find the one in a wheel.
-  OpenLibrary(folder / Text("libnvrtc-builtins.so.", release));
-  // In a toolkit, conda or CUDA 13's wheels; in CUDA 12's wheels; and in Debian's packages.
+  OpenLibrary(folder / (kOnWindows ? Text("nvrtc-builtins64_", major_, minor, ".dll")
+                                   : Text("libnvrtc-builtins.so.", release)));
+  // In a toolkit, conda or CUDA 13's wheels; in CUDA 12's wheels; in Debian's packages, and in
+  // CUDA 13's wheels for Windows.
   headers = FirstWith("cuda_fp16.h", {folder / "../include", folder / "../../cuda_runtime/include",
                                       folder / "../../include"});
   // A framework's wheels bring NVRTC without CCCL, which a toolkit on the machine then supplies.

@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
+from outboard._core.built_files import ON_WINDOWS
 from support.repositories import FILES, write_tree
 
-RUN = sys.executable, "-m", "outboard", "run", "--no-mps", "--"
+RUN = sys.executable, "-m", "outboard", "run", *([] if ON_WINDOWS else ["--no-mps"]), "--"
 
 OLD_PYTORCH_CODE = {
     "dnnlib/__init__.py": "from . import util",

@@ -12,6 +12,7 @@
 #include <deque>
 #include <functional>
 #include <list>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -30,7 +31,7 @@ struct Stream {
 
 constexpr int kDeviceMemory = 2, kMemoryType = 2;
 constexpr int kBufferId = 7, kRangeSize = 12, kComputeCapabilityMajor = 75, kMpsEnabled = 133;
-constexpr int kMostSharedBytes = 97;
+constexpr int kProcessors = 16, kSharedBytesOfProcessor = 81, kSharedBytesOfBlock = 97;
 constexpr int kOutOfMemory = 2, kForbiddenByCapture = 900, kRelaxed = 2;
 constexpr size_t kLargestAllocation = 1 << 30;
 constexpr Context kPrimary = "primary";
@@ -87,8 +88,16 @@ int cuDeviceGetCount(int* count) {
   return 0;
 }
 int cuDeviceGetAttribute(int* value, int attribute, int /*gpu*/) {
-  *value = attribute == kComputeCapabilityMajor ? 9 : static_cast<int>(attribute == kMpsEnabled);
-  if (attribute == kMostSharedBytes) *value = 227 << 10;
+  const std::map<int, int> hopper = {{kComputeCapabilityMajor, 9},
+                                     {kMpsEnabled, 1},
+                                     {kProcessors, 132},
+                                     {kSharedBytesOfBlock, 227 * 1024},
+                                     {kSharedBytesOfProcessor, 228 * 1024}};
+  *value = hopper.contains(attribute) ? hopper.at(attribute) : 0;
+  return 0;
+}
+int cuDeviceGetName(char* name, int size, int /*gpu*/) {
+  std::strncpy(name, "Stand-in", size);
   return 0;
 }
 int cuDeviceGetUuid_v2(char* uuid, int /*gpu*/) {

@@ -16,7 +16,7 @@ def test_driver_525_has_every_function_that_the_source_names():
         versions[name].append(int(version))
     files = [
         path
-        for folder in ("client", "kernels", "server")
+        for folder in ("client", "kernels", "server", "windows")
         for path in (ROOT / folder).rglob("*")
         if path.suffix in {".cc", ".h", ".cu", ".cuh", ".py"}
     ]

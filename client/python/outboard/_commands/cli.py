@@ -1,6 +1,7 @@
 """The `outboard` command."""
 
 import argparse
+import io
 import os
 import shlex
 import sys
@@ -9,15 +10,19 @@ from typing import NoReturn
 
 from outboard._core import native
 from outboard._core.built_files import (
+    ON_WINDOWS,
     built_file,
     has_native_code,
+    has_server,
     point_to_nvidia_wheels,
     without_native_code,
+    without_server,
 )
 from outboard._core.errors import Error
 
 _DEMO_PACKAGES = ("PIL", "skimage", "torch")
 _PROGRAMS = {"serve": "outboard-server", "load": "outboard-load"}
+_NEED_NATIVE_CODE = {"check"} if ON_WINDOWS else {"check", "run"}  # There, `run` starts no server.
 
 
 def _become(command: str, *flags: str) -> NoReturn:
@@ -35,14 +40,20 @@ def _check(arguments: argparse.Namespace) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> NoReturn:
-    from outboard._commands.run import Options, run
-
     command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
     if not command:
         raise Error("give a command, as in: outboard run -- python train.py")
     folder = [f"--ops-dir={arguments.ops_dir}"] if arguments.ops_dir else []
     flags = [*folder, *(arguments.server_flags or [])]
     plain = not arguments.no_mps and arguments.server_flags is None
+    if sys.platform == "win32":
+        from outboard._commands import run_on_windows
+
+        if not plain:
+            raise without_server("--no-mps" if arguments.no_mps else "--server-flags")
+        sys.exit(run_on_windows.run(command, arguments.ops_dir, arguments.summary))
+    from outboard._commands.run import Options, run
+
     run(Options(command, not arguments.no_mps, flags, plain, arguments.summary))
 
 
@@ -54,7 +65,10 @@ def _doctor(arguments: argparse.Namespace) -> int:
         return 0
     if not has_native_code():
         raise without_native_code("outboard doctor")
-    from outboard._commands.doctor import examine
+    if ON_WINDOWS:
+        from outboard._commands.doctor.windows import examine
+    else:
+        from outboard._commands.doctor.linux import examine
 
     examine()
     return 0
@@ -135,8 +149,12 @@ def _parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     command = sys.argv[1] if len(sys.argv) > 1 else ""
+    if ON_WINDOWS and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A pipe or a file gets a code page.
     try:
-        if command in (*_PROGRAMS, "run", "check") and not has_native_code():
+        if command in _PROGRAMS and not has_server():
+            raise without_server(f"outboard {command}")
+        if command in _NEED_NATIVE_CODE and not has_native_code():
             raise without_native_code(f"outboard {command}")
         if command in _PROGRAMS:
             _become(command, *sys.argv[2:])

@@ -8,12 +8,14 @@ from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 from typing import NamedTuple
 
 from outboard._core import native
+from outboard._core.built_files import ON_WINDOWS
 from outboard._core.errors import error_for
 
 PER_THREAD_STREAM = 2
 POSIX_DESCRIPTOR = 1
 _OUT_OF_MEMORY = 2
-_COMPUTE_MODE, _COMPUTE_CAPABILITY_MAJOR, _MPS_ENABLED = 20, 75, 133
+_COMPUTE_MODE, _MPS_ENABLED = 20, 133
+_COMPUTE_CAPABILITY_MAJOR, _COMPUTE_CAPABILITY_MINOR = 75, 76
 _EXCLUSIVE_PROCESS = 3
 _RELAXED_CAPTURE = 2
 _NON_BLOCKING = 1
@@ -38,7 +40,7 @@ class Piece(NamedTuple):
 
 @functools.cache
 def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
+    return ctypes.CDLL("nvcuda.dll" if ON_WINDOWS else "libcuda.so.1")
 
 
 def call(function: str, *arguments: object) -> None:
@@ -74,6 +76,17 @@ def visible_gpus() -> list[Gpu]:
         )
         for gpu in range(count.value)
     ]
+
+
+def capability_of(gpu: int) -> int:
+    """Such as 75 for Turing."""
+    major = _attribute(gpu, _COMPUTE_CAPABILITY_MAJOR) or 0
+    return 10 * major + (_attribute(gpu, _COMPUTE_CAPABILITY_MINOR) or 0)
+
+
+def name_of(gpu: int) -> str:
+    call("cuDeviceGetName", name := ctypes.create_string_buffer(256), len(name), gpu)
+    return name.value.decode(errors="replace")
 
 
 def is_outside_mps(gpu: int) -> bool:
@@ -152,21 +165,39 @@ def copy(gpu: int, stream: int, target: int, source: int, size: int) -> None:
     synchronize(gpu, stream)
 
 
+@contextlib.contextmanager
+def private_stream(gpu: int) -> Iterator[int]:
+    """Within, this thread may allocate and wait even while a graph is captured."""
+    mode, stream = c_int(_RELAXED_CAPTURE), c_void_p()
+    with using(gpu), contextlib.ExitStack() as undo:
+        call("cuThreadExchangeStreamCaptureMode", byref(mode))
+        undo.callback(call, "cuThreadExchangeStreamCaptureMode", byref(mode))
+        call("cuStreamCreate", byref(stream), _NON_BLOCKING)
+        undo.callback(call, "cuStreamDestroy_v2", stream)
+        yield stream.value or 0
+
+
+@contextlib.contextmanager
+def allocated(gpu: int, size: int) -> Iterator[int]:
+    """The address of memory for work that is complete when the block ends."""
+    with using(gpu):
+        call("cuMemAlloc_v2", byref(address := c_uint64()), c_size_t(size))
+        try:
+            yield address.value
+        finally:
+            call("cuMemFree_v2", address)
+
+
 @functools.cache
 def lasting_copy(gpu: int, data: bytes) -> int:
     """The address of these bytes on the GPU, where they stay. It works while a graph is captured.
 
     The copy is made at once, on a stream of its own, so it is no part of that graph.
     """
-    mode, stream, address = c_int(_RELAXED_CAPTURE), c_void_p(), c_uint64()
-    with using(gpu), contextlib.ExitStack() as undo:
-        call("cuThreadExchangeStreamCaptureMode", byref(mode))
-        undo.callback(call, "cuThreadExchangeStreamCaptureMode", byref(mode))
-        call("cuStreamCreate", byref(stream), _NON_BLOCKING)
-        undo.callback(call, "cuStreamDestroy_v2", stream)
-        call("cuMemAlloc_v2", byref(address), c_size_t(len(data)))
-        call("cuMemcpyAsync", address, data, c_size_t(len(data)), stream)
-        call("cuStreamSynchronize", stream)
+    with private_stream(gpu) as stream:
+        call("cuMemAlloc_v2", byref(address := c_uint64()), c_size_t(len(data)))
+        call("cuMemcpyAsync", address, data, c_size_t(len(data)), c_void_p(stream))
+        call("cuStreamSynchronize", c_void_p(stream))
     return address.value
 
 

@@ -8,7 +8,12 @@ from collections.abc import Callable
 from ctypes import c_bool, c_char_p, c_double, c_int, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import Any
 
-from outboard._core.built_files import built_file, point_to_nvidia_wheels
+from outboard._core.built_files import (
+    NATIVE_LIBRARY,
+    built_file,
+    has_server,
+    point_to_nvidia_wheels,
+)
 from outboard._core.cleanup import when_dropped
 from outboard._core.errors import error_for
 
@@ -29,6 +34,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
     "slow_kernel": (c_char_p, c_void_p),
     "user_ops_load": (c_int, c_char_p, c_void_p),
     "user_ops_check": (c_int, c_char_p, c_int, c_void_p),
+}
+_LANE_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "ring_version": (c_int,),
     "ring_file": (c_int, c_void_p),
     "host_lane_new": (c_int, c_int, c_int, c_void_p),
@@ -55,8 +62,9 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {  # The result, then the arguments.
 @functools.cache
 def library() -> ctypes.CDLL:
     point_to_nvidia_wheels()
-    loaded = ctypes.CDLL(str(built_file("liboutboard_native.so")))
-    for name, (result, *arguments) in _FUNCTIONS.items():
+    loaded = ctypes.CDLL(str(built_file(NATIVE_LIBRARY)))
+    functions = _FUNCTIONS | _LANE_FUNCTIONS if has_server() else _FUNCTIONS
+    for name, (result, *arguments) in functions.items():
         function = getattr(loaded, f"outboard_{name}")
         function.restype, function.argtypes = result, arguments
     return loaded

@@ -8,11 +8,12 @@ from collections.abc import Collection
 from typing import Any
 
 from outboard._core import cleanup, cuda, shared_memory
-from outboard._core.built_files import has_native_code, without_native_code
+from outboard._core.built_files import ON_WINDOWS, has_native_code, without_native_code
 from outboard._core.errors import ServerUnavailableError, error_for, invalid, lost_server
 from outboard._core.shelter import sheltered
 from outboard._dispatch.cache import CallCache
 from outboard._dispatch.fallback import MAY_EMBED, Fallback
+from outboard._engines import self_check
 from outboard._engines.embedded import Embedded, built_in_operators
 from outboard._engines.interface import Engine
 from outboard._engines.served.addresses import (
@@ -25,6 +26,7 @@ from outboard._engines.served.engine import Served
 from outboard._engines.served.settings import PLAIN, File, Settings, read_settings
 
 EMBEDDED = "embedded"
+check_gpu = self_check.require  # It runs embedded, wherever calls go.
 
 
 def is_built_in(operator: str) -> bool:
@@ -164,6 +166,8 @@ def _default() -> str:
     global _said_embedded
     if not has_native_code():
         raise without_native_code("calling without an address")
+    if ON_WINDOWS:
+        return EMBEDDED
     if default_server_listens():
         return default_address()
     if not _said_embedded:

@@ -62,6 +62,8 @@ class Plan:
         self._cache = current._cache
         signature = Signature.of(call, map(self._spec_as_used, inputs), self.gpu)
         self.prepared = self._cache.prepared(self.engine, signature)
+        if self.gpu is not None and not self.captured:
+            connection.check_gpu(signature, self.gpu)
 
     @property
     def workspace(self) -> Spec:

@@ -122,7 +122,7 @@ def forbid_saving(graph: Any, why: str) -> None:
 
 def xla_interface() -> int | None:
     """The address of XLA's foreign function interface, if this TensorFlow has one."""
-    try:
+    try:  # Windows lacks the flag, and its TensorFlow the interface.
         library = ctypes.CDLL("libtensorflow_cc.so.2", os.RTLD_NOLOAD)
         find = library["_ZN3xla3ffi12GetXlaFfiApiEv"]
     except (OSError, AttributeError):

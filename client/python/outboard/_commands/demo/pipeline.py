@@ -31,8 +31,8 @@ def _swirl(height: int, width: int) -> torch.Tensor:
 
 def _stages(ops: ModuleType | SimpleNamespace, photo: torch.Tensor) -> dict[str, Stage]:
     blur = outboard.torch.setup_filter([1, 3, 3, 1], photo.device)
-    bias = torch.tensor([-0.1, -0.15, -0.25], device=photo.device)
-    grid = _swirl(2 * photo.shape[2], 2 * photo.shape[3]).to(photo.device)
+    bias = torch.tensor([-0.1, -0.15, -0.25]).to(photo)
+    grid = _swirl(2 * photo.shape[2], 2 * photo.shape[3]).to(photo)
     return {
         "upsample2d": lambda x: ops.upsample2d(x, blur),
         "bias_act": lambda x: ops.bias_act(x, bias, act="lrelu", clamp=1),
@@ -41,11 +41,11 @@ def _stages(ops: ModuleType | SimpleNamespace, photo: torch.Tensor) -> dict[str,
     }
 
 
-def reference_results(photo: torch.Tensor) -> list[torch.Tensor]:
-    """What the server's plain float64 loops make of the same stages."""
+def reference_results(photo: torch.Tensor, served: bool) -> list[torch.Tensor]:
+    """What a server's plain float64 loops make of the same stages, or else the CPU in float64."""
     apply = functools.partial(programs.apply_in_one_request, use_reference=True)
-    reference = SimpleNamespace(**functions_for(apply, __name__))
-    results = [photo.cpu()]
+    reference = SimpleNamespace(**functions_for(apply, __name__)) if served else outboard.torch
+    results = [photo.cpu() if served else photo.cpu().double()]
     for stage in _stages(reference, results[0]).values():
         results.append(stage(results[-1]))
     return results[1:]

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from outboard._core import cuda, native, shared_memory
-from outboard._core.built_files import has_native_code
+from outboard._core.built_files import has_server
 from outboard._core.cleanup import when_dropped
 from outboard._core.errors import DeadlineExceededError, Error, error_for, lost_server, timed_out
 from outboard._core.shelter import sheltered
@@ -63,7 +63,7 @@ class Served(Engine):
                 raise
             raise no_server(address, settings, failure) from failure
         self.device, self.device_name = self.info.device, self.info.device_name
-        if (path := socket_path(address)) and has_native_code():
+        if (path := socket_path(address)) and has_server():
             # A forwarded socket has no attachment socket beside it; tensors then go inline.
             with contextlib.suppress(FileNotFoundError):
                 patience = self._timeout and max(self._timeout, _CONNECT_SECONDS)

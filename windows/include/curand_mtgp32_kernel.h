@@ -1,0 +1,1 @@
+// Clang's wrapper includes this header of cuRAND, which nothing here needs.
