@@ -81,6 +81,11 @@ def _filtered_snake(ops: Any, draw: Draw) -> None:
         ops.filtered_snake(draw(2, 3, 100), draw(3) / 4, draw(3) / 4, f, f, logscale=True)
 
 
+def _correlation(ops: Any, draw: Draw) -> None:
+    ops.correlation(*draw(2, 2, 8, 9, 10), patch_size=9)
+    ops.correlation(*draw(2, 2, 8, 9, 10), kernel_size=3, patch_size=5, stride=2, dilation_patch=2)
+
+
 # By the operator that each calls.
 SAMPLES: dict[str, Sample] = {
     "adaptive_avg_pool2d": lambda ops, draw: [
@@ -94,7 +99,7 @@ SAMPLES: dict[str, Sample] = {
     "conv_downsample_2d": lambda ops, draw: ops.conv_downsample_2d(
         draw(2, 8, 8, 8), draw(3, 3, 8, 8) / 8, _window(4)
     ),
-    "correlation": lambda ops, draw: ops.correlation(*draw(2, 2, 8, 9, 10), patch_size=5),
+    "correlation": _correlation,
     "deformable_psroi_pooling": lambda ops, draw: ops.deformable_psroi_pooling(
         draw(2, 3, 9, 8),
         _wide(draw, _BOXES),
