@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from outboard._core.errors import Error, error_for
@@ -27,7 +28,8 @@ def nms(boxes: torch.Tensor, scores: torch.Tensor, iou_threshold: float, offset:
     """With an offset of 1, a box includes its last row and column."""
     if offset:
         boxes = torch.cat([boxes[:, :2], boxes[:, 2:] + offset], 1)
-    return _from_torchvision("nms")(boxes, scores, iou_threshold)
+    # mmcv rounds the threshold, which decides for boxes that overlap by just that much.
+    return _from_torchvision("nms")(boxes, scores, float(np.float32(iou_threshold)))
 
 
 def _pooled(
