@@ -7,6 +7,7 @@
 #include "kernels/ops/bias_act/bias_act.h"
 #include "kernels/ops/copy/copy.h"
 #include "kernels/ops/correlation/correlation.h"
+#include "kernels/ops/deform_conv2d/deform_conv2d.h"
 #include "kernels/ops/deformable_psroi_pooling/curvature.h"
 #include "kernels/ops/deformable_psroi_pooling/deformable_psroi_pooling.h"
 #include "kernels/ops/filtered_lrelu/filtered_lrelu.h"
@@ -44,6 +45,7 @@ std::vector<Operator>& Registered() {
       DeformablePsroiPooling, DeformablePsroiPoolingGrad, DeformablePsroiPoolingGrad2,  //
       DeformablePsroiPoolingCurvature,                                                  //
       FilteredSnake, FilteredSnakeGrad, SpatialCorrelation, SpatialCorrelationGrad,     //
+      DeformConv2d, DeformConv2dGrad,                                                   //
       AdjustHsvInYiq, AdjustHsvInYiqGrad,                                               //
       GatherTree,                                                                       //
       CopyOperator>();

@@ -9,13 +9,14 @@ import torch
 
 from bench import any_call, cpu, filter_calls, grids, kernels, layers, other_operators, variations
 from bench.attention import time_attention
+from bench.deform_conv import time_deform_conv
 from bench.snake_and_correlation import time_correlation, time_snake
 from bench.workloads import all_rows
 
 OUTBOARD = sys.executable, "-m", "outboard"
 ON_THE_CPU = "any", "cpu", "tensorflow", "jax"
 # On the CPU only if they are named.
-ON_EITHER = "layers", "grids", "attention", "psroi", "snake", "correlation"
+ON_EITHER = "layers", "grids", "attention", "deform", "psroi", "snake", "correlation"
 
 
 def time_paths(options):
@@ -83,6 +84,7 @@ def main():
         "layers": layers.time_layers,
         "grids": grids.time_grids,
         "attention": time_attention,
+        "deform": time_deform_conv,
         "psroi": other_operators.time_psroi,
         "others": other_operators.time_others,
         "snake": time_snake,

@@ -50,6 +50,7 @@ OPERANDS = {
     "conv2d_resample": (X, WEIGHTS.T),
     "conv_downsample_2d": (X, WEIGHTS),
     "correlation": (X, X),
+    "deform_conv2d": (X, X[:, :2], WEIGHTS[:1, :1].T),
     "deformable_psroi_pooling": (X, [[0, 0, 0, 2, 5]], np.ones((1, 2, 1, 1), np.float32)),
     "downsample2d": (X, BLUR),
     "filter2d": (X, BLUR),

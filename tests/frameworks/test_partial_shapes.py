@@ -120,6 +120,20 @@ def adaptive_avg_pool2d(draw):
     return ops.adaptive_avg_pool2d(image(draw), (draw(SIZES), draw(SIZES)))
 
 
+def deform_conv2d(draw):
+    groups, offset_groups, taps, stride = (draw(st.integers(1, 3)) for _ in range(4))
+    batch, plane, outputs = draw(BATCHES), (draw(SIZES), draw(SIZES)), groups * draw(SIZES)
+    inputs, slots = offset_groups * draw(SIZES), offset_groups * taps**2
+    return ops.deform_conv2d(
+        tensor(batch, groups * inputs, *((size - 1) * stride + taps for size in plane)),
+        tensor(batch, 2 * slots, *plane),
+        tensor(outputs, inputs, taps, taps),
+        maybe(draw, tensor(outputs)),
+        stride,
+        mask=maybe(draw, tensor(batch, slots, *plane)),
+    )
+
+
 def deformable_psroi_pooling(draw):
     classes, groups, bins = (draw(st.integers(1, 7)) for _ in range(3))
     outputs, boxes, parts = (
@@ -223,6 +237,7 @@ FAMILIES = [
     conv2d_resample,
     conv_downsample_2d,
     correlation,
+    deform_conv2d,
     deformable_psroi_pooling,
     filtered_lrelu,
     filtered_snake,

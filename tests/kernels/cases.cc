@@ -73,6 +73,8 @@ Case RandomCase(std::string_view op, DType dtype, Size size, Random& random) {
       {"filtered_snake_grad", {FilteredSnakeCase, 1}},
       {"correlation", {CorrelationCase, 0}},
       {"correlation_grad", {CorrelationCase, 1}},
+      {"deform_conv2d", {DeformConvCase, 0}},
+      {"deform_conv2d_grad", {DeformConvCase, 1}},
       {"adjust_hsv_in_yiq", {HsvCase, 0}},
       {"adjust_hsv_in_yiq_grad", {HsvCase, 1}},
       {"gather_tree", {GatherTreeCase, 0}},

@@ -64,6 +64,7 @@ Case PsroiCase(int order, DType dtype, Size size, Random& random);
 Case PsroiCurvatureCase(int order, DType dtype, Size size, Random& random);
 Case FilteredSnakeCase(int order, DType dtype, Size size, Random& random);
 Case CorrelationCase(int order, DType dtype, Size size, Random& random);
+Case DeformConvCase(int order, DType dtype, Size size, Random& random);
 Case HsvCase(int order, DType dtype, Size size, Random& random);
 Case GatherTreeCase(int order, DType dtype, Size size, Random& random);
 

@@ -26,7 +26,8 @@ class Conformance : public ::testing::TestWithParam<std::tuple<size_t, Backend, 
       SCOPED_TRACE(Text("seed ", seed, ": ", test_case));
       const ByName<Result> expected = testing::Run(test_case, Backend::kReference, random);
       const std::string_view kernel = MakePlan(test_case.signature, backend).kernel_name();
-      const bool rounds = kernel == "tensor_core" || (kernel == "cudnn" && SizeOf(dtype) == 2);
+      const bool rounds = kernel == "tensor_core" ||
+                          ((kernel == "cudnn" || kernel == "im2col") && SizeOf(dtype) == 2);
       LimitVectorTarget(static_cast<VectorTarget>(seed % 3));
       for (const auto& [name, result] : testing::Run(test_case, backend, random)) {
         if (rounds && IsFloating(result.dtype)) {

@@ -101,6 +101,7 @@ def test_sweep_of_every_path_in_every_format(server, device, load, tmp_path):
         ("conv2d_resample", "2,8,6,6", "float16", "w=[4,8,3,3] f=[4]:0..1 down=2 padding=1"),
         ("modulated_conv2d", "2,8,6,6", "float32", "w=[4,8,3,3] styles=[2,8] b=[4] act=lrelu"),
         ("adaptive_avg_pool2d", "2,3,9,9", "float32", "output_size=[2,4]"),
+        ("deform_conv2d", "2,4,5,5", "float16", "offset=[2,18,3,3] weight=[6,4,3,3] bias=[6]"),
         ("deformable_psroi_pooling", "8,4,9,9", "float32", "rois=[6,5]:0..7 pooled_size=2"),
         (
             "ms_deform_attn",

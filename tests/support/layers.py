@@ -65,6 +65,12 @@ FIRST_ORDER_LAYERS = {
         lambda ops, x, b, f: ops.filtered_snake(x[:, :, 0], b, b * b + 0.5, f, f * f),
         BIAS,
     ),
+    "deform_conv2d": (
+        lambda ops, x, w, f: ops.deform_conv2d(
+            x, x[:, :2] * 2, w[:, :, :1, :1], w[1, 1, 1], mask=x[:, 2:]
+        ),
+        WEIGHTS,
+    ),
 }
 
 

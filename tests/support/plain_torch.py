@@ -121,6 +121,15 @@ correlation = correlation_by(
 )
 
 
+def deform_conv2d(x, offset, weight, bias, mask):
+    """With a kernel of one pixel."""
+    rows, columns = (torch.arange(size, device=x.device) for size in x.shape[2:])
+    down = _hats(rows[:, None] + offset[:, 0], x.shape[2])
+    across = _hats(columns + offset[:, 1], x.shape[3])
+    samples = (x[:, :, None, None] * (down[..., None] * across[..., None, :])[:, None]).sum((4, 5))
+    return ((samples * mask)[:, None] * weight).sum(2) + bias[:, None, None]
+
+
 def adjust_hsv_in_yiq(image, hue, saturation, value):
     for matrix in colour_matrices(hue, saturation, value):
         image = image @ torch.tensor(matrix, dtype=image.dtype, device=image.device).T

@@ -51,6 +51,36 @@ float TowardsZero(double value) {
   return std::abs(nearest) > std::abs(value) ? std::nextafter(nearest, 0.0F) : nearest;
 }
 
+// A register holds kValues values, which `value_of` takes out.
+template <int kValues, class Value>
+void Multiply(Product& sum, const Left& left, const Right& right, Value value_of) {
+  constexpr int kBlock = 4 * kValues;
+  struct Lane {
+    Product& sum;
+    const Left& left;
+    const Right& right;
+  } own{sum, left, right};
+  ForWarp(own, [&](auto lane) {
+    double rows[16][2 * kBlock];
+    double columns[8][2 * kBlock];
+    for (int i = 0; i < 16; ++i) {
+      for (int k = 0; k < 2 * kBlock; ++k) {
+        const Lane& holder = lane(i % 8 * 4 + k % kBlock / kValues);
+        rows[i][k] = value_of(holder.left.at[k / kBlock * 2 + i / 8], k % kValues);
+        if (i < 8) columns[i][k] = value_of(holder.right.at[k / kBlock], k % kValues);
+      }
+    }
+    for (int i = 0; i < 16; ++i) {
+      for (int j = 0; j < 8; ++j) {
+        float& element = lane(i % 8 * 4 + j / 2).sum.at[i / 8 * 2 + j % 2];
+        double total = element;
+        for (int k = 0; k < 2 * kBlock; ++k) total += rows[i][k] * columns[j][k];
+        element = TowardsZero(total);
+      }
+    }
+  });
+}
+
 }  // namespace
 
 void StartCopy(void* shared, const void* global, bool exists) {
@@ -91,30 +121,13 @@ Left LoadBlocks(const void* row, bool transposed) {
 }
 
 void AddProduct(Product& sum, const Left& left, const Right& right, bool is_bfloat16) {
-  struct Lane {
-    Product& sum;
-    const Left& left;
-    const Right& right;
-  } own{sum, left, right};
-  ForWarp(own, [&](auto lane) {
-    double rows[16][16];
-    double columns[8][16];
-    for (int i = 0; i < 16; ++i) {
-      for (int k = 0; k < 16; ++k) {
-        const Lane& holder = lane(i % 8 * 4 + k % 8 / 2);
-        rows[i][k] = ValueOf(holder.left.at[k / 8 * 2 + i / 8], k % 2, is_bfloat16);
-        if (i < 8) columns[i][k] = ValueOf(holder.right.at[k / 8], k % 2, is_bfloat16);
-      }
-    }
-    for (int i = 0; i < 16; ++i) {
-      for (int j = 0; j < 8; ++j) {
-        float& element = lane(i % 8 * 4 + j / 2).sum.at[i / 8 * 2 + j % 2];
-        double total = element;
-        for (int k = 0; k < 16; ++k) total += rows[i][k] * columns[j][k];
-        element = TowardsZero(total);
-      }
-    }
-  });
+  Multiply<2>(sum, left, right,
+              [&](Pair pair, int which) { return ValueOf(pair, which, is_bfloat16); });
+}
+
+void AddTf32Product(Product& sum, const Left& left, const Right& right) {
+  Multiply<1>(sum, left, right,
+              [](Pair bits, int /*which*/) { return std::bit_cast<float>(bits & 0xffffe000); });
 }
 
 }  // namespace outboard::emulation

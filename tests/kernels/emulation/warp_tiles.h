@@ -26,5 +26,7 @@ void AwaitCopies(int pending);
 Left LoadBlocks(const void* row, bool transposed);
 // It rounds towards zero, as tensor cores do.
 void AddProduct(Product& sum, const Left& left, const Right& right, bool is_bfloat16);
+// As in kernels/cuda/tf32.cuh.
+void AddTf32Product(Product& sum, const Left& left, const Right& right);
 
 }  // namespace outboard::emulation

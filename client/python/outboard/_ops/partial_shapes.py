@@ -166,6 +166,13 @@ def _layer(given: _Given) -> _Outputs:
     return [[batch, _same(w[0], *given.ranked("b", 1)), *_if_known(y[2:], plane)]]
 
 
+def _deformed(given: _Given) -> _Outputs:
+    """The offsets have the result's size."""
+    batch, _, *plane = map(_same, given.ranked("offset", 4), given.ranked("mask", 4))
+    channels = _same(given.ranked("weight", 4)[0], *given.ranked("bias", 1))
+    return [[_same(given.ranked("input", 4)[0], batch), channels, *plane]]
+
+
 def _boxes(given: _Given) -> _Outputs:
     boxes = _same(given.ranked("rois", 2)[0], given.ranked("trans", 4)[0])
     maps, groups = given.ranked("x", 4)[1], given.integer("group_size", 1)
@@ -229,6 +236,7 @@ _RULES: dict[str, Callable[[_Given], _Outputs]] = {
     "conv2d_resample": _layer,
     "conv_downsample_2d": _convolved,
     "correlation": _cost_volume,
+    "deform_conv2d": _deformed,
     "deformable_psroi_pooling": _boxes,
     "deformable_psroi_pooling_curvature": _boxes,
     "filtered_lrelu": _filtered,

@@ -9,6 +9,7 @@ from outboard._ops.beam_search import gather_tree
 from outboard._ops.bias_act import bias_act
 from outboard._ops.color import adjust_hsv_in_yiq
 from outboard._ops.correlation import correlation
+from outboard._ops.deform_conv import deform_conv2d
 from outboard._ops.filtered_lrelu import filtered_lrelu
 from outboard._ops.filtered_snake import filtered_snake
 from outboard._ops.modulated_conv import conv2d_resample, modulated_conv2d
@@ -25,6 +26,7 @@ __all__ = [
     "conv2d_resample",
     "conv_downsample_2d",
     "correlation",
+    "deform_conv2d",
     "deformable_psroi_pooling",
     "downsample2d",
     "filter2d",
