@@ -21,3 +21,11 @@ def test_gfpgan_matches_its_own_python(check_with, server_on):
     assert all(count() > 0 for count in calls)
     assert "replaced basicsr.ops.upfirdn2d.upfirdn2d" in said
     assert said.count("outboard: bridged torchvision.transforms.functional_tensor\n") == 1
+
+
+def test_edvr_and_deform_conv2d_match_torchvision(check_with, server_on):
+    calls = growth(server_on("cpu"), "outboard_requests_total", operator="deform_conv2d_grad")
+    said = check_with(BASICSR, "deform_conv.py")
+    assert calls() == 6 + 3 * 4  # The operator's cases, and EDVR's frames times its layers.
+    assert "replaced torchvision.ops.deform_conv2d" in said
+    assert "stands in for BasicSR's deform_conv extension" in said

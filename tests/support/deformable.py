@@ -62,6 +62,11 @@ def operands(
     }
 
 
+def pattern_like(y):
+    """A dy that every type holds exactly."""
+    return ((torch.arange(y.numel(), device=y.device) * 37 % 101 - 40).view(y.shape) / 32).to(y)
+
+
 def results(function, arguments, dtype=None):
     """y, and the gradients of its product with a fixed pattern, by name."""
     leaves = {
@@ -70,8 +75,7 @@ def results(function, arguments, dtype=None):
         if (tensor := arguments.get(name)) is not None
     }
     y = function(**arguments | leaves)
-    pattern = (torch.arange(y.numel(), device=y.device) * 37 % 101 - 40).reshape(y.shape) / 32
-    gradients = torch.autograd.grad(y, list(leaves.values()), pattern.to(y.dtype))
+    gradients = torch.autograd.grad(y, list(leaves.values()), pattern_like(y))
     return {"y": y.detach(), **dict(zip(leaves, gradients, strict=True))}
 
 

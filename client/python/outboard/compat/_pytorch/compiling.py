@@ -12,6 +12,7 @@ from typing import Any
 from outboard.compat import _extensions
 from outboard.compat._notices import say_once
 from outboard.compat._pytorch import versions
+from outboard.compat._pytorch.deform_conv_versions import DEFORM_CONV_EXTENSION
 from outboard.compat._seams import Run
 
 # get_plugin hands `load` copies of the sources. The notice that names the originals is enough.
@@ -19,7 +20,9 @@ _declined_plugins: set[str] = set()
 
 
 def _instead_of_compiling(name: str, sources: list[Any]) -> Any:
-    return _extensions.instead_of_compiling(versions.EXTENSIONS, name, sources)
+    return _extensions.instead_of_compiling(
+        (*versions.EXTENSIONS, DEFORM_CONV_EXTENSION), name, sources
+    )
 
 
 def patch_cpp_extension(module: ModuleType, run: Run) -> None:

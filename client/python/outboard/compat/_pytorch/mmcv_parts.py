@@ -12,6 +12,7 @@ from outboard._core.errors import error_for
 from outboard.compat import _extensions
 from outboard.compat._notices import say_once
 from outboard.compat._pytorch.attention_versions import MMCV_ATTENTION, MMCV_HELPER
+from outboard.compat._pytorch.deform_conv_versions import MMCV_DEFORM_CONV
 from outboard.compat._pytorch.flow_versions import MMCV_CORRELATION
 from outboard.compat._pytorch.versions import MMCV_EXTENSION, _extension
 
@@ -41,6 +42,7 @@ _BOXES = _extension(
 PARTS = (
     MMCV_EXTENSION,
     MMCV_ATTENTION,
+    MMCV_DEFORM_CONV,
     _BOXES,
     MMCV_CORRELATION,
 )

@@ -17,6 +17,7 @@ from outboard.compat._notices import say_once
 from outboard.compat._pytorch import flow_versions as flow
 from outboard.compat._pytorch import versions as known
 from outboard.compat._pytorch.attention_versions import ATTENTION_EXTENSION
+from outboard.compat._pytorch.deform_conv_versions import DCN_V2_EXTENSION, DEFORM_CONV_EXTENSION
 from outboard.compat._pytorch.mmcv_parts import PartsOfMmcv
 from outboard.compat._seams import Extension
 
@@ -44,6 +45,10 @@ _ATTENTION = _Interface(ATTENTION_EXTENSION, "ms_deform_attn_forward", 6, "../sr
 _INTERFACES = {
     "MultiScaleDeformableAttention": _ATTENTION,
     "groundingdino._C": _ATTENTION._replace(folder="csrc"),
+    "_ext": _Interface(DCN_V2_EXTENSION, "dcn_v2_forward", 14, "src", True),
+    "deform_conv_ext": _Interface(
+        DEFORM_CONV_EXTENSION, "modulated_deform_conv_forward", 19, "src", True
+    ),
     **dict.fromkeys(("fused", "fused_act_ext", "fused_bias_act"), _FUSED),
     **dict.fromkeys(("upfirdn2d", "upfirdn2d_ext", "upfirdn2d_op"), _UPFIRDN2D),
     "bias_act_plugin": _Interface(known.BIAS_ACT_PLUGIN, "bias_act", 11),

@@ -12,6 +12,7 @@ from outboard.compat._loaders import only_asking
 from outboard.compat._notices import say_once
 from outboard.compat._pytorch import compiling, prebuilt
 from outboard.compat._pytorch.attention_versions import ATTENTION_EXTENSION
+from outboard.compat._pytorch.deform_conv_versions import DCN_V2_EXTENSION, DEFORM_CONV_EXTENSION
 from outboard.compat._pytorch.versions import EXTENSIONS, MMCV_EXTENSION, REPLACEMENTS
 from outboard.compat._seams import Run, Source, Table
 
@@ -55,6 +56,14 @@ def _run_a_fork(module: ModuleType, run: Run) -> None:
         forks.keep_transforms_working(module)
 
 
+def _serve_alignment(module: ModuleType, run: Run) -> None:
+    run()
+    if hasattr(module, "DCNv2Pack") and "torchvision.ops" in sys.modules:
+        from outboard.compat._pytorch import basicsr_alignment
+
+        basicsr_alignment.replace_in(sys.modules["torchvision.ops"])
+
+
 def _survey(source: Source) -> Iterator[str]:
     if _is_a_fork(source.path):
         yield "is no known version, so its own Python would run"
@@ -67,12 +76,13 @@ def _survey(source: Source) -> Iterator[str]:
 
 
 TABLE = Table(
-    extensions=(*EXTENSIONS, ATTENTION_EXTENSION),
+    extensions=(*EXTENSIONS, ATTENTION_EXTENSION, DCN_V2_EXTENSION, DEFORM_CONV_EXTENSION),
     replacements=REPLACEMENTS,
     wrappers={f"*.{module}": _run_a_fork for module in _MODULES},
     patches={
         "torch.utils.cpp_extension": compiling.patch_cpp_extension,
         "*.custom_ops": compiling.patch_custom_ops,
+        "*.basicsr.archs.arch_util": _serve_alignment,
     },
     redirects={
         "torch_utils": _part_of_a_repository,
