@@ -1,5 +1,6 @@
 #include "kernels/user_ops/registry.h"
 
+#include <algorithm>
 #include <set>
 
 #include "kernels/user_ops/folder.h"
@@ -15,6 +16,7 @@ struct Registry {
 
   Mutex mutex;
   ByName<Entry> published OUTBOARD_GUARDED_BY(mutex);
+  ByName<Names> names_by_folder OUTBOARD_GUARDED_BY(mutex);
   std::set<std::shared_ptr<const UserOperator>> ever_published OUTBOARD_GUARDED_BY(mutex);
 };
 
@@ -36,7 +38,12 @@ void Publish(const Folder& folder, const Veto& veto) {
   for (const auto& [name, entry] : registry.published) {
     if (!next.contains(name) || next.at(name).op != entry.op) veto(*entry.op);
   }
-  for (const auto& [name, op] : folder.operators) registry.ever_published.insert(op);
+  Names& names = registry.names_by_folder[folder.path] = {};
+  for (const auto& [name, problem] : folder.broken) names.push_back(name);
+  for (const auto& [name, op] : folder.operators) {
+    names.push_back(name);
+    registry.ever_published.insert(op);
+  }
   registry.published = std::move(next);
 }
 
@@ -58,6 +65,14 @@ Names PublishedNames() {
   Names names;
   for (const auto& [name, entry] : registry.published) names.push_back(name);
   return names;
+}
+
+bool IsInAFolder(std::string_view name) {
+  Registry& registry = TheRegistry();
+  const Lock lock(registry.mutex);
+  return std::ranges::any_of(registry.names_by_folder, [&](const auto& folder) {
+    return std::ranges::count(folder.second, name) > 0;
+  });
 }
 
 }  // namespace outboard::user_ops

@@ -25,6 +25,8 @@ void Publish(const Folder& folder, const Veto& veto = [](const UserOperator&) {}
 // Null if there is none. It lasts as long as the process.
 std::shared_ptr<const UserOperator> FindPublished(std::string_view name_in_calls);
 Names PublishedNames();
+// By its plain name. A broken operator counts, so that no other answers in its place.
+bool IsInAFolder(std::string_view name);
 
 // The same for planning. Null if there is none.
 const Operator* FindOperator(std::string_view name_in_calls);

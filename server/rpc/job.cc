@@ -2,11 +2,14 @@
 
 #include "kernels/operators.h"
 #include "proto/wire/convert.h"
+#include "server/rpc/operator_names.h"
 
 namespace outboard::server {
 
 Plan PlanCall(const v1::Call& call, Backend backend) {
-  return MakePlan(SignatureOf(call), call.use_reference() ? Backend::kReference : backend);
+  Signature signature = SignatureOf(call);
+  signature.op = NameMeant(call);
+  return MakePlan(signature, call.use_reference() ? Backend::kReference : backend);
 }
 
 std::vector<v1::Tensor> DescribeOutputs(const v1::Call& call, const Plan& plan) {

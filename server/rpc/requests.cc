@@ -5,6 +5,7 @@
 #include "kernels/operators.h"
 #include "kernels/user_ops/registry.h"
 #include "proto/wire/convert.h"
+#include "server/rpc/operator_names.h"
 
 namespace outboard::server {
 namespace {
@@ -14,8 +15,9 @@ constexpr size_t kLargestKeptCall = 16 << 10;
 
 // Null if there is none.
 const Operator* OperatorNamedIn(const v1::Call& call) {
-  const auto found = std::ranges::find(AllOperators(), call.operator_(), &Operator::name);
-  return found != AllOperators().end() ? &*found : user_ops::FindOperator(call.operator_());
+  const std::string name = NameMeant(call);
+  const auto found = std::ranges::find(AllOperators(), name, &Operator::name);
+  return found != AllOperators().end() ? &*found : user_ops::FindOperator(name);
 }
 
 std::string_view OperatorLabel(const v1::Call& call) {

@@ -8,6 +8,7 @@
 #include "kernels/operators.h"
 #include "proto/wire/convert.h"
 #include "server/log.h"
+#include "server/rpc/operator_names.h"
 
 namespace outboard::server {
 namespace {
@@ -122,16 +123,25 @@ grpc::Status Service::GetServerInfo(grpc::ServerContext* context,
 }
 
 grpc::Status Service::ListOperators(grpc::ServerContext* context,
-                                    const v1::ListOperatorsRequest* /*request*/,
+                                    const v1::ListOperatorsRequest* request,
                                     v1::ListOperatorsResponse* response) {
   return Handle(context, [&] {
-    for (const Operator& op : AllOperators()) AddInfo(op, *response);
+    const auto is_hidden = [&](const std::string& built_in) {
+      return NameMeant(built_in, request->prefer_built_in()) != built_in;
+    };
+    const auto listed = [&](const std::string& users) {
+      return is_hidden(users) ? users : user_ops::NameInCalls(users);
+    };
+    for (const Operator& op : AllOperators()) {
+      if (!is_hidden(std::string(op.name))) AddInfo(op, *response);
+    }
     const auto offer = user_ops_.offer();
     if (!offer) return;
     for (const auto& [name, op] : offer->folder.operators) {
       v1::OperatorInfo& info = AddInfo(op->op(), *response);
+      info.set_name(listed(name));
       info.set_user_defined(true);
-      info.set_gradient(user_ops::NameInCalls(op->manifest().gradient));
+      info.set_gradient(listed(op->manifest().gradient));
       info.set_fingerprint(op->fingerprint());
     }
     response->mutable_broken()->insert(offer->folder.broken.begin(), offer->folder.broken.end());

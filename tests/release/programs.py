@@ -56,6 +56,14 @@ def refused_call():
     print(outboard.bias_act([1.0], gain=2).tolist())
 
 
+def own_operators(*names):
+    for name in names:
+        try:
+            getattr(outboard.ops, name)(np.ones(3, np.float32))
+        except outboard.Error as error:
+            print(error)
+
+
 def dropped_array():
     """Waits for a line before it drops the array, and before it ends."""
     x = outboard.shared_empty(1 << 20)

@@ -1,15 +1,21 @@
 """A release's own client against this server: gRPC, the attachment socket and the ring."""
 
+import contextlib
 import json
 import os
 import sys
 from pathlib import Path
 
+import grpc
+import numpy as np
 import pytest
 
+import outboard
+from outboard._core.description import LATER_OPERATORS
+from outboard._engines.embedded import built_in_operators
 from release import commands
 from release.programs import MANY_CALLS
-from support import eventually, growth, running
+from support import eventually, growth, raw, running, user_ops
 from support.shipping import ROOT, attempt, output_of
 
 pytestmark = pytest.mark.timeout(240)
@@ -111,6 +117,43 @@ def test_programs_and_resident_arrays(run, server, transport):
 @pytest.mark.parametrize("transport", ["tcp", "unix"])
 def test_refusal_names_its_field(run, transport):
     assert run(transport, "refused_call")[0] == "INVALID_ARGUMENT act\n[2.0]\n"
+
+
+def test_operators_that_came_after_the_first_release_are_listed():
+    first = json.loads((ROOT / "tests/release/0.1.0/operators.json").read_text())
+    assert sorted(built_in_operators().keys() - first.keys()) == sorted(LATER_OPERATORS)
+
+
+def test_users_operators_keep_the_names_that_were_built_in_later(client, recorded, tmp_path):
+    """Without a GPU, the refusal shows whose operator a call has reached."""
+    for name in *LATER_OPERATORS, *recorded("operators"):
+        manifest = f'inputs = ["x"]\noutputs = ["y"]\ntypes = ["float32"]\ngradient = "{name}"'
+        user_ops.write(tmp_path, {f"{name}.toml": manifest, f"{name}.cu": ""})
+    with commands.serving(f"--ops-dir={tmp_path}") as server:
+        command, options = client(server.unix, "own_operators", *LATER_OPERATORS)
+        refusals = output_of(*command, **options).splitlines()
+        assert [" is a CUDA kernel" in line for line in refusals] == [True] * len(LATER_OPERATORS)
+
+        listed = raw.stub(server.unix).unary("ListOperators").operators
+        built_in = {each.name for each in listed if not each.user_defined}
+        assert built_in == recorded("operators").keys()
+        assert all(each.gradient == each.name for each in listed if each.user_defined)
+
+        with contextlib.closing(outboard.connect(server.unix)):
+            a = np.full((1, 2, 1, 1), 3, np.float32)
+            assert outboard.correlation(a, a).item() == 18
+            with pytest.raises(outboard.Error, match="correlation is a CUDA kernel"):
+                outboard.ops.correlation(a)
+
+
+def test_built_in_operator_does_not_answer_for_a_broken_one(tmp_path):
+    user_ops.write(tmp_path, {"correlation.cu": ""})
+    call = raw.call([raw.tensor(name, [1, 1, 1, 1]) for name in "ab"], operator="correlation")
+    with commands.serving(f"--ops-dir={tmp_path}") as server:
+        with pytest.raises(grpc.RpcError, match=r"ops\.correlation' is unknown"):
+            raw.stub(server.unix).unary("Plan", call=call)
+        call.prefer_built_in = True
+        assert raw.stub(server.unix).unary("Plan", call=call).outputs
 
 
 def test_server_lets_go_of_what_the_client_drops(client):

@@ -200,6 +200,16 @@ def test_name_of_a_built_in_operator_hides_nothing(load):
     assert torch.autograd.grad(mine(x[0])[0], x)[0].tolist() == [[0, 0, 1]]
 
 
+def test_trace_of_the_first_release_means_the_users_operator(load):
+    manifest, source = REVERSE
+    load(manifest, source.replace("mine", "correlation"), "correlation")
+    x = torch.tensor([1.0, 2, 3])
+    (y,) = torch.ops.outboard.call([x], '["correlation", [], ["x"], ["y"]]')
+    assert y.tolist() == [3, 2, 1]
+    built_in = torch.jit.trace(lambda a: outboard.torch.correlation(a, a), x.view(1, 3, 1, 1))
+    assert built_in(x.view(1, 3, 1, 1)).item() == 14
+
+
 @pytest.mark.gpu
 def test_cub_and_cooperative_groups(load):
     libraries = load(*user_ops.LIBRARIES.values(), "libraries")

@@ -145,7 +145,7 @@ class Served(Engine):
 
     def listing(self) -> Any:
         with self._noticing_loss():
-            return self.channel.unary("ListOperators")
+            return self.channel.unary("ListOperators", prefer_built_in=True)
 
     def operators(self) -> dict[str, int]:
         return {operator.name: operator.version for operator in self.listing().operators}

@@ -105,7 +105,7 @@ def check_first_revision_knows(signature: Signature) -> None:
 
 def call_message(signature: Signature, token: bytes) -> Any:
     """Without data."""
-    message = CallMessage(operator=signature.operator, attachment=token)
+    message = CallMessage(operator=signature.operator, attachment=token, prefer_built_in=True)
     for name, kind, value in signature.attributes:
         attribute = message.attributes[name]
         if isinstance(value, tuple):
