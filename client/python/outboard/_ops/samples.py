@@ -86,6 +86,13 @@ def _correlation(ops: Any, draw: Draw) -> None:
     ops.correlation(*draw(2, 2, 8, 9, 10), kernel_size=3, patch_size=5, stride=2, dilation_patch=2)
 
 
+def _deform_conv2d(ops: Any, draw: Draw) -> None:
+    offset, mask = 2 * _uniform(draw, 2, 36, 9, 8), draw(2, 18, 9, 8)
+    for channels in 64, 6:
+        x, weight = draw(2, channels, 9, 8), draw(channels, channels, 3, 3) / 8
+        ops.deform_conv2d(x, offset, weight, draw(channels), padding=1, mask=mask)
+
+
 # By the operator that each calls.
 SAMPLES: dict[str, Sample] = {
     "adaptive_avg_pool2d": lambda ops, draw: [
@@ -100,6 +107,7 @@ SAMPLES: dict[str, Sample] = {
         draw(2, 8, 8, 8), draw(3, 3, 8, 8) / 8, _window(4)
     ),
     "correlation": _correlation,
+    "deform_conv2d": _deform_conv2d,
     "deformable_psroi_pooling": lambda ops, draw: ops.deformable_psroi_pooling(
         draw(2, 3, 9, 8),
         _wide(draw, _BOXES),
