@@ -35,6 +35,9 @@ def sharded(array, mesh, *axes):
 
 def assert_close(results, truths):
     """Trees of arrays, to the tolerance of `layers.assert_matches`."""
+    # Reading a replicated array waits for only one device. The others may yet fail, or still be
+    # calling when the test closes its connection.
+    jax.block_until_ready((results, truths))
     assert jax.tree.structure(results) == jax.tree.structure(truths)
     assert jax.tree.leaves(truths)
     for got, truth in zip(jax.tree.leaves(results), jax.tree.leaves(truths), strict=True):
