@@ -4,5 +4,5 @@
 #include <pthread.h>
 
 // MinGW sets up such a lock at its first use, and of two threads that come at once, one then runs
-// without it. Without the macro, std::shared_mutex sets its lock up as it is made.
+// without it. Without the macro, the C++ library sets the lock up as it is made.
 #undef PTHREAD_RWLOCK_INITIALIZER
