@@ -41,8 +41,8 @@ void* OpenLibrary(const fs::path& file) {
   }
   std::istringstream folders(Variable("PATH").value_or(""));
   for (std::string folder; std::getline(folders, folder, ';');) {
-    if (!fs::path(folder).is_absolute()) continue;
-    if (void* library = OpenLibrary(folder / file)) return library;
+    if (!PathOf(folder).is_absolute()) continue;
+    if (void* library = OpenLibrary(PathOf(folder) / file)) return library;
   }
   return nullptr;
 }
@@ -82,7 +82,7 @@ std::optional<std::string> Variable(const char* name) {
 
 // What is made in a user's profile inherits its list of who may write there.
 std::optional<fs::path> PrivateCacheFolder() {
-  const fs::path folder = fs::path(Variable("LOCALAPPDATA").value_or("")) / "outboard";
+  const fs::path folder = PathOf(Variable("LOCALAPPDATA").value_or("")) / "outboard";
   if (!folder.is_absolute()) return std::nullopt;
   std::error_code failure;
   fs::create_directories(folder, failure);

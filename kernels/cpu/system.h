@@ -2,12 +2,13 @@
 //
 // A file named NAME_linux.cc is the only place for Linux's own calls. The build for Windows leaves
 // those files out, and takes the same functions from windows/. Narrow strings, those of paths too,
-// are UTF-8 on both.
+// are UTF-8 on both, and become paths through PathOf.
 #pragma once
 
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace outboard {
 
@@ -16,6 +17,11 @@ inline constexpr bool kOnWindows = true;
 #else
 inline constexpr bool kOnWindows = false;
 #endif
+
+// On Windows, a path's own constructor takes each byte for a character.
+inline std::filesystem::path PathOf(std::string_view text) {
+  return std::u8string(text.begin(), text.end());
+}
 
 // Each of these three gives null if it cannot. A library stays loaded.
 // A bare name is looked for in the system's places.

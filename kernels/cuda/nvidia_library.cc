@@ -10,7 +10,7 @@ std::vector<std::filesystem::path> PlacesOfNvidiaLibrary(std::string_view packag
   std::vector<std::filesystem::path> places;
   for (std::string entry; std::getline(list, entry, kOnWindows ? ';' : ':');) {
     if (entry.empty()) continue;
-    const std::filesystem::path root(entry);
+    const std::filesystem::path root = PathOf(entry);
     for (const auto& folder : {root / kInCuda13, root / package / kInPackage, root}) {
       for (const char* file : files) {
         std::error_code unreadable;

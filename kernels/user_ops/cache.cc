@@ -43,7 +43,7 @@ void Keep(const fs::path& path, const std::string& key, const Module& module) {
   std::string rest = Text(key.size());
   for (const std::string& symbol : module.symbols) rest += " " + symbol;
   rest += "\n" + module.machine_code + key;
-  const fs::path draft = Text(path.string(), ".", std::random_device()());
+  const fs::path draft = PathOf(Text(path.string(), ".", std::random_device()()));
   std::ofstream(draft, std::ios::binary) << Fingerprint(rest) << " " << rest;
   std::error_code failure;
   fs::rename(draft, path, failure);

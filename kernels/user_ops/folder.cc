@@ -4,6 +4,7 @@
 #include <set>
 
 #include "kernels/cpu/host.h"
+#include "kernels/cpu/system.h"
 #include "kernels/cpu/thread_pool.h"
 #include "kernels/user_ops/registry.h"
 #include "kernels/user_ops/source.h"
@@ -21,7 +22,7 @@ constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 Folder::Folder(const std::string& path, bool has_gpu) : path(path) {
   std::error_code failure;
-  const fs::directory_iterator files(path, failure);
+  const fs::directory_iterator files(PathOf(path), failure);
   if (failure) {
     throw Error(Code::kInvalidArgument, Text("cannot read the folder of operators '",
                                              Printable(path), "': ", failure.message()));
@@ -58,7 +59,7 @@ Folder::Folder(const std::string& path, bool has_gpu) : path(path) {
 }
 
 void Folder::Add(const std::string& name, const ByName<std::string>& sources, bool has_gpu) {
-  const auto manifest = ContentsOf(fs::path(path) / (name + ".toml"));
+  const auto manifest = ContentsOf(PathOf(path) / PathOf(name + ".toml"));
   const std::string shown = Printable(name);
   if (!IsIdentifier(name)) {
     broken[shown] = Text(

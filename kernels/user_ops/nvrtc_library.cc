@@ -75,7 +75,7 @@ Nvrtc::Nvrtc(void* library) : library_(library) {
                                       folder / "../../include"});
   // A framework's wheels bring NVRTC without CCCL, which a toolkit on the machine then supplies.
   const fs::path toolkit =
-      Variable("CUDA_HOME").value_or(Variable("CUDA_PATH").value_or("/usr/local/cuda"));
+      PathOf(Variable("CUDA_HOME").value_or(Variable("CUDA_PATH").value_or("/usr/local/cuda")));
   const char* const within = major_ >= 13 ? "cccl" : "";
   if (headers) {
     cccl = FirstWith(kVersionOfCub, {*headers / within, folder / "../../cuda_cccl/include",
