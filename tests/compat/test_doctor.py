@@ -25,7 +25,7 @@ def test_says_what_would_happen_without_running_it(tmp_path, doctor, pass_for):
         "op/fused_bias_act_kernel.cu": "int known;",
         "op/upfirdn2d.py": "import torch\nopen(__file__ + '.ran', 'w')",
         "op/upfirdn2d_kernel.cu": "int changed;",
-        "flow/line\nbreak.cu": "",
+        "flow/line\u2028break.cu": "",  # Windows allows no other line break in a name.
         "flow/warp.cu": "",
         "python_2.py": "print 'old'",
         "venv/pyvenv.cfg": "",
@@ -36,16 +36,16 @@ def test_says_what_would_happen_without_running_it(tmp_path, doctor, pass_for):
     known = {"op/fused_bias_act_kernel.cu": "4cc2c876214aaab4"}
     known["op/fused_act.py"] = pytorch_repositories.IMITATED["op/fused_act.py"]
     pass_for({tmp_path / name: digest for name, digest in known.items()})
-    before = set(tmp_path.rglob("*"))
+    before, changed = set(tmp_path.rglob("*")), tmp_path / "op/upfirdn2d_kernel.cu"
     assert doctor(tmp_path) == (
         0,
         [
-            "flow/line\\nbreak.cu: has no stand-in, like 1 more beside it",
+            "flow/line\\u2028break.cu: has no stand-in, like 1 more beside it",
             "op/fused_act.py: is a known version, so Outboard would replace its functions",
             "op/fused_bias_act_kernel.cu: would not be compiled: Outboard stands in for "
             "stylegan2-pytorch's fused_bias_act extension",
             "op/upfirdn2d.py: is no known version, so its own Python would run",
-            f"op/upfirdn2d_kernel.cu: would be compiled: {tmp_path}/op/upfirdn2d_kernel.cu differs "
+            f"op/upfirdn2d_kernel.cu: would be compiled: {changed} differs "
             "from the versions that Outboard knows; if it still computes the same, set "
             "OUTBOARD_TRUST_KERNELS=1",
             "python_2.py: cannot be read as Python, and was not examined",

@@ -56,4 +56,6 @@ def assert_as_recorded(found, path):
         for name, expected in recorded.items():
             # The bound of support.layers, as other processors and GPUs round differently.
             bound = 2e-5 * np.abs(expected).max()
-            np.testing.assert_allclose(found[name], expected, 0, bound, err_msg=name, strict=True)
+            got = np.asarray(found[name])
+            assert (got.shape, got.dtype) == (expected.shape, expected.dtype), name
+            np.testing.assert_allclose(got, expected, 0, bound, err_msg=name)

@@ -10,4 +10,4 @@ FILES = {**pytorch_repositories.FILES, **tflib_repositories.FILES, **phiflow_sta
 def write_tree(root, files):
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(textwrap.dedent(text))
+        (root / name).write_text(textwrap.dedent(text), "utf-8")
