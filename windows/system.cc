@@ -30,6 +30,18 @@ DWORD FirstThread() {
 
 }  // namespace
 
+// Such a name is in the system's code page. A path's short form fits that, where the disk keeps
+// one.
+std::string NarrowNameOf(const fs::path& path) {
+  std::wstring wide(kLongestText, L'\0');
+  wide.resize(GetShortPathNameW(path.lexically_normal().c_str(), wide.data(), kLongestText));
+  if (wide.empty()) wide = path;
+  std::string narrow(kLongestText, '\0');
+  narrow.resize(WideCharToMultiByte(CP_ACP, 0, wide.data(), static_cast<int>(wide.size()),
+                                    narrow.data(), kLongestText, nullptr, nullptr));
+  return narrow;
+}
+
 // No library comes from the working directory, which may hold a stranger's repository.
 void* OpenLibrary(const fs::path& file) {
   if (file.has_parent_path()) {

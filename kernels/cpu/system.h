@@ -23,6 +23,9 @@ inline std::filesystem::path PathOf(std::string_view text) {
   return std::u8string(text.begin(), text.end());
 }
 
+// How to spell an existing path for a library that opens files by narrow names, as NVRTC does.
+std::string NarrowNameOf(const std::filesystem::path& path);
+
 // Each of these three gives null if it cannot. A library stays loaded.
 // A bare name is looked for in the system's places.
 void* OpenLibrary(const std::filesystem::path& file);

@@ -13,6 +13,8 @@ namespace outboard {
 
 namespace fs = std::filesystem;
 
+std::string NarrowNameOf(const fs::path& path) { return path.string(); }
+
 void* OpenLibrary(const fs::path& file) { return dlopen(file.c_str(), RTLD_LAZY); }
 
 void* LoadedLibrary(const char* name) { return dlopen(name, RTLD_LAZY | RTLD_NOLOAD); }

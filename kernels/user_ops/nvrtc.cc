@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "kernels/cpu/system.h"
 #include "kernels/user_ops/nvrtc_library.h"
 #include "kernels/user_ops/text.h"
 
@@ -28,7 +29,7 @@ Names OptionsFor(const Nvrtc& nvrtc, const KernelSource& program, int target) {
       Text("--gpu-architecture=", target == program.architecture ? "sm_" : "compute_", target),
       "--std=c++20", "--no-source-include", "--device-as-default-execution-space"};
   const auto include = [&](const std::filesystem::path& folder) {
-    options.push_back("--include-path=" + folder.string());
+    options.push_back("--include-path=" + NarrowNameOf(folder));
   };
   if (nvrtc.headers) include(*nvrtc.headers);
   if (nvrtc.headers && nvrtc.cccl && program.uses_cccl) {

@@ -1,5 +1,6 @@
 """`outboard doctor DIR`."""
 
+import os
 import sys
 
 import pytest
@@ -40,12 +41,12 @@ def test_says_what_would_happen_without_running_it(tmp_path, doctor, pass_for):
     assert doctor(tmp_path) == (
         0,
         [
-            "flow/line\\u2028break.cu: has no stand-in, like 1 more beside it",
-            "op/fused_act.py: is a known version, so Outboard would replace its functions",
-            "op/fused_bias_act_kernel.cu: would not be compiled: Outboard stands in for "
+            f"flow{os.sep}line\\u2028break.cu: has no stand-in, like 1 more beside it",
+            f"op{os.sep}fused_act.py: is a known version, so Outboard would replace its functions",
+            f"op{os.sep}fused_bias_act_kernel.cu: would not be compiled: Outboard stands in for "
             "stylegan2-pytorch's fused_bias_act extension",
-            "op/upfirdn2d.py: is no known version, so its own Python would run",
-            f"op/upfirdn2d_kernel.cu: would be compiled: {changed} differs "
+            f"op{os.sep}upfirdn2d.py: is no known version, so its own Python would run",
+            f"op{os.sep}upfirdn2d_kernel.cu: would be compiled: {changed} differs "
             "from the versions that Outboard knows; if it still computes the same, set "
             "OUTBOARD_TRUST_KERNELS=1",
             "python_2.py: cannot be read as Python, and was not examined",

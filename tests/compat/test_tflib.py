@@ -70,7 +70,7 @@ def test_golden(name):
     params, arrays = CASES[name]
     package = STYLEGAN2 if params["group"] == "sg2_tf_ref" else ADA
     function = operation(package, params["api"].rpartition(".")[2])
-    tensors = {key: tf.constant(np.float64(arrays[key])) for key in params["inputs"]}
+    tensors = {key: tf.constant(arrays[key].astype("float64")) for key in params["inputs"]}
     taps = [tensors["f"]] if "f" in tensors else []
     results = derivatives(lambda *given: function(*given, *taps, **params["args"]), tensors)
     golden.check(name, params, arrays, results)

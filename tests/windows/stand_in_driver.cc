@@ -52,6 +52,9 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule, const char* name) {
   return CUDA_SUCCESS;
 }
 
+// NVRTC asks for the driver's private functions, to reach its cache.
+CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
+
 CUresult cuCtxGetLimit(size_t* value, CUlimit) {
   *value = 1024;
   return CUDA_SUCCESS;
