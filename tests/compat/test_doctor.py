@@ -21,12 +21,14 @@ def doctor(monkeypatch, capsys):
 
 
 def test_says_what_would_happen_without_running_it(tmp_path, doctor, pass_for):
+    # Windows allows no newline in a name.
+    line_break, escaped = ("\u2028", "\\u2028") if os.name == "nt" else ("\n", "\\n")
     files = {
         "op/fused_act.py": FILES["op/fused_act.py"],
         "op/fused_bias_act_kernel.cu": "int known;",
         "op/upfirdn2d.py": "import torch\nopen(__file__ + '.ran', 'w')",
         "op/upfirdn2d_kernel.cu": "int changed;",
-        "flow/line\u2028break.cu": "",  # Windows allows no other line break in a name.
+        f"flow/line{line_break}break.cu": "",
         "flow/warp.cu": "",
         "python_2.py": "print 'old'",
         "venv/pyvenv.cfg": "",
@@ -41,7 +43,7 @@ def test_says_what_would_happen_without_running_it(tmp_path, doctor, pass_for):
     assert doctor(tmp_path) == (
         0,
         [
-            f"flow{os.sep}line\\u2028break.cu: has no stand-in, like 1 more beside it",
+            f"flow{os.sep}line{escaped}break.cu: has no stand-in, like 1 more beside it",
             f"op{os.sep}fused_act.py: is a known version, so Outboard would replace its functions",
             f"op{os.sep}fused_bias_act_kernel.cu: would not be compiled: Outboard stands in for "
             "stylegan2-pytorch's fused_bias_act extension",
