@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/cuda_check.h"
 #include "kernels/cuda/driver.h"
+#include "kernels/cuda/dry_run.h"
 
 namespace outboard::server {
 namespace {
@@ -24,7 +25,7 @@ uint64_t MappedBytes(const void* address) {
 // A lane holds a region only until its kernels are enqueued, and unmapping does not wait for them.
 void FinishEnqueuedWork(int gpu) {
   cudaSetDevice(gpu);
-  cudaDeviceSynchronize();
+  WaitForDevice();
 }
 
 void CheckPiece(CUresult result, std::string_view action) {

@@ -4,10 +4,13 @@
 //   refuse  Convolutions fail for lack of memory, while the file exists.
 //   hold    The next convolution renames it to `held`, and waits up to 2 minutes for that to go.
 //   fill    The server's allocations find the GPU full, while the file exists. `full` confirms it.
+//
+// It leaves the file `misaligned` there when the GPU gets a convolution of misaligned tensors.
 
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -17,8 +20,12 @@
 
 namespace {
 
-constexpr int kDeviceAllocationFailed = 4004;
+constexpr int kDeviceAllocationFailed = 4004, kDataPointers = 1001;
 constexpr int kPauseMicroseconds = 10'000, kMostPauses = 12'000;
+
+// Of the convolution that this thread is about to launch.
+thread_local bool is_misaligned = false;
+thread_local cudaStream_t next_stream = nullptr;
 
 std::string Switch(const char* name) { return std::string(std::getenv("FAULT_SWITCHES")) + name; }
 bool IsOn(const char* name) { return access(Switch(name).c_str(), F_OK) == 0; }
@@ -70,11 +77,19 @@ int cudnnBackendExecute(void* handle, void* plan, void* pointers) {
     for (int pauses = 0; pauses < kMostPauses && IsOn("held"); ++pauses) usleep(kPauseMicroseconds);
     unlink(Switch("held").c_str());
   }
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaStreamIsCapturing(next_stream, &capture);
+  if (is_misaligned && capture == cudaStreamCaptureStatusNone)
+    std::ofstream(Switch("misaligned")).close();
   return Real(__func__, handle, plan, pointers);
 }
 
+int cudnnSetStream(void* handle, cudaStream_t stream) {
+  next_stream = stream;
+  return Real(__func__, handle, stream);
+}
+
 int cudnnCreate(void** handle) { return Real(__func__, handle); }
-int cudnnSetStream(void* handle, void* stream) { return Real(__func__, handle, stream); }
 int cudnnBackendCreateDescriptor(int kind, void** made) { return Real(__func__, kind, made); }
 int cudnnBackendDestroyDescriptor(void* descriptor) { return Real(__func__, descriptor); }
 int cudnnBackendFinalize(void* descriptor) { return Real(__func__, descriptor); }
@@ -82,6 +97,10 @@ const char* cudnnGetErrorString(int status) { return Real<const char*>(__func__,
 
 int cudnnBackendSetAttribute(void* descriptor, int name, int type, int64_t count,
                              const void* values) {
+  if (name == kDataPointers) {
+    const auto* addresses = static_cast<const uintptr_t*>(values);
+    is_misaligned = std::any_of(addresses, addresses + count, [](auto at) { return at % 16 != 0; });
+  }
   return Real(__func__, descriptor, name, type, count, values);
 }
 

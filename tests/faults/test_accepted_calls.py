@@ -137,6 +137,13 @@ def test_misaligned_tensors_need_no_new_plan(server_on, name):
                     assert client.ask(call) == "right", call
 
 
+def test_slow_engine_for_misaligned_tensors_runs_only_for_them(faulty_server, tmp_path):
+    with client_of(faulty_server) as client:
+        for shift in 0, 1:
+            assert client.ask(f"convolve(64, 256, {shift}, torch.float16)") == "right"
+            assert (tmp_path / "misaligned").exists() == bool(shift)
+
+
 def test_streams_take_turns_with_the_scratch(server_on):
     with client_of(server_on("cuda")) as client:
         assert client.ask("convolve_on_streams(4, rounds=20)") == "right"

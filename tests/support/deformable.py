@@ -63,8 +63,8 @@ def operands(
 
 
 def pattern_like(y):
-    """A dy that every type holds exactly."""
-    return ((torch.arange(y.numel(), device=y.device) * 37 % 101 - 40).view(y.shape) / 32).to(y)
+    """A dy that every type holds exactly. Its mean is small, so float16 holds its sums too."""
+    return ((torch.arange(y.numel(), device=y.device) * 37 % 101 - 49).view(y.shape) / 32).to(y)
 
 
 def results(function, arguments, dtype=None):

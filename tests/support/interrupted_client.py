@@ -171,9 +171,11 @@ def call_from_a_handler(address, count):
     for earlier in range(int(count)):
         signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, longest))
         while len(handled) == earlier:
+            start = time.monotonic()
             use_everything()
             buffers.y.fill(0)
             buffers.slow_call()
+            longest = min(longest, time.monotonic() - start)  # The machine may have been busy.
             assert np.array_equal(buffers.y, expected)
 
 

@@ -121,10 +121,10 @@ REVERSE = (
     shared_bytes = "n * sizeof(T)"
     """,
     """__global__ void mine(Args a) {
-      extern __shared__ T all[];
-      for (int i = threadIdx.x; i < a.n; i += blockDim.x) all[i] = a.x[i];
+      extern __shared__ T row[];
+      for (int i = threadIdx.x; i < a.n; i += blockDim.x) row[i] = a.x[i];
       __syncthreads();
-      for (int i = threadIdx.x; i < a.n; i += blockDim.x) a.y[i] = all[a.n - 1 - i];
+      for (int i = threadIdx.x; i < a.n; i += blockDim.x) a.y[i] = row[a.n - 1 - i];
     }""",
 )
 

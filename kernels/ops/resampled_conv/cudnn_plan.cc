@@ -312,6 +312,7 @@ CudnnPlan::Engine CudnnPlan::Fastest(Rehearsal& rehearsal) const {
 }
 
 // A call's addresses are known only at its launch, when it is too late to look for this engine.
+// It is not run: on a large layer it takes up to seconds, and most processes never need it.
 std::optional<CudnnPlan::Engine> CudnnPlan::ForMisalignedTensors(Rehearsal& rehearsal,
                                                                  const Engine& aligned) const {
   if (std::holds_alternative<SplitCorrelation>(aligned.plan)) return aligned;
@@ -321,8 +322,7 @@ std::optional<CudnnPlan::Engine> CudnnPlan::ForMisalignedTensors(Rehearsal& rehe
   for (const int64_t spare : {kMostCopiedBytes, BytesForCopies(correlation_)}) {
     try {
       Engine engine = Shortlist(1, element, aligned.scratch_bytes + spare).front();
-      for (const Purpose purpose : {kRehearsing, kLaunching})
-        rehearsal.Run(ActOf(engine, purpose), element);
+      rehearsal.Load(ActOf(engine, kRehearsing), element);
       return engine;
     } catch (const Error& error) {
       if (error.code() == Code::kResourceExhausted) throw;

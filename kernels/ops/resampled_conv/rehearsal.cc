@@ -4,6 +4,7 @@
 
 #include "kernels/core/numeric.h"
 #include "kernels/cuda/cuda_check.h"
+#include "kernels/cuda/dry_run.h"
 #include "kernels/cuda/private_scratch.h"
 #include "kernels/ops/resampled_conv/race.h"
 
@@ -85,10 +86,15 @@ std::byte* Rehearsal::ScratchFor(const Act& act) {
   return scratch_.get();
 }
 
-void Rehearsal::Run(const Act& act, int misalignment) {
+void Rehearsal::Load(const Act& act, int misalignment) {
   Factors shifted = factors_;
   for (std::byte*& data : shifted) data += misalignment;
-  act.enqueue(shifted, ScratchFor(act), stream_);
+  std::byte* scratch = ScratchFor(act);
+  DryRun(stream_, [&] { act.enqueue(shifted, scratch, stream_); });
+}
+
+void Rehearsal::Run(const Act& act) {
+  act.enqueue(factors_, ScratchFor(act), stream_);
   CheckCuda(cudaStreamSynchronize(stream_), "trying out a convolution");
 }
 

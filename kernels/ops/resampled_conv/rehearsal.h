@@ -28,9 +28,11 @@ class Rehearsal {
   ~Rehearsal();
 
   // Both wait for the GPU, so that other streams' work never queues behind many runs.
-  // `misalignment` is the bytes, fewer than 16, by which each tensor is shifted.
-  void Run(const Act& act, int misalignment = 0);
+  void Run(const Act& act);
   float Milliseconds(const Act& act);
+
+  // Only loads the kernels. Each tensor is shifted by `misalignment` bytes, fewer than 16.
+  void Load(const Act& act, int misalignment);
 
  private:
   std::shared_ptr<std::byte> Allocate(int64_t bytes) const;
