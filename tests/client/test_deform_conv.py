@@ -128,6 +128,21 @@ def test_several_slabs_on_the_cpu(server):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        {"shape": (2, 48, 90, 77), "groups": 2, "offset_groups": 3},
+        {"shape": (5, 100, 61, 58), "taps": 5, "stride": 2, "dilation": 2},
+        {"shape": (2, 8, 30000, 1)},
+    ],
+)
+def test_layers_whose_terms_are_sorted(gpu_server, layer, dtype):
+    arguments = operands(**layer, outputs=6, device="cuda", dtype=dtype)
+    assert_within(LIMITS[dtype], results(ops.deform_conv2d, arguments), expected(arguments))
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 @pytest.mark.parametrize("device", ["cuda"])
 def test_several_slabs_on_a_gpu_are_repeatable(engine, dtype):

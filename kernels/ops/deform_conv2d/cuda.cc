@@ -1,6 +1,5 @@
-// Orders the steps of launch.h. The samples bound a call: each passes four corners through the
-// L2 cache, and going back adds to four more, which is eight times the bytes of the columns.
-// Fusing the products with them would save little, and would tie the groups to the tiles.
+// Orders the steps of launch.h. The columns go through memory between them, which lets the
+// samples' groups and the products' tiles be cut independently.
 
 #include "kernels/cuda/copy.h"
 #include "kernels/cuda/cuda_check.h"

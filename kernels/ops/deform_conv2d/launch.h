@@ -24,6 +24,9 @@ void Gather(const Job& job, Slab slab);
 // Adds the columns' gradient to dinput or its exact sums, writes doffset and dmask, and leaves the
 // columns in its place: each if the plan needs it.
 void HandOn(const Job& job, Slab slab);
+// Whether HandOn leaves dinput to ScatterSorted.
+bool SortsItsTerms(const Plan& plan);
+void ScatterSorted(const Job& job, Slab slab);
 // Exact sums need this for every slab's gradient before the first is handed on.
 void NoteLargest(const Job& job, Slab slab);
 void RoundInputGradient(const Job& job);

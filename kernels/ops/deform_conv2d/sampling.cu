@@ -9,22 +9,20 @@
 //
 // So every load, store and atomic covers whole sectors. A block's warps take the same patch for
 // different taps, and all pass over the same few channels together, so that most corners come from
-// the L1 cache. Going back, the atomics in the L2 cache bound the kernel.
+// the L1 cache. Going back, the atomics in the L2 cache would bound the kernel, so large calls
+// leave them to scatter.cu.
 //
 // A lane takes kWidth channels at once.
 
 #include "kernels/cuda/atomics.cuh"
 #include "kernels/cuda/exact_sums.cuh"
-#include "kernels/ops/deform_conv2d/launch.h"
-#include "kernels/ops/deform_conv2d/sample.h"
+#include "kernels/ops/deform_conv2d/slab.cuh"
 #include "kernels/ops/deform_conv2d/tuning.h"
 
 namespace outboard::deform_conv {
 namespace {
 
 using tuning::kMostPoints;
-
-constexpr int kWide = 4;
 
 // What becomes of the terms of dinput. Only a width of 1 has the last two.
 enum class Terms : uint8_t { kDropped, kAdded, kNoted, kAddedExactly };
@@ -40,9 +38,8 @@ struct Patches {
 template <class T>
 struct Work {
   Sampler<T> sampler;
-  Slab slab;
+  SlabPixels pixels;
   Patches patches;
-  Divisor<int64_t> image_pixels, image_width;
   Divisor<int> taps, taps_across, group_inputs;
   int points, point_channels, group_pitch, row_pitch;
   const T* input;
@@ -132,13 +129,6 @@ __device__ __forceinline__ void Scatter(const Work<T>& work, const Sample<A>& sa
   }
 }
 
-template <class T>
-__device__ __forceinline__ Pixel PixelOf(const Work<T>& work, int row) {
-  const auto [image, index] = work.image_pixels.Divide(work.slab.first + row);
-  const auto [down, across] = work.image_width.Divide(index);
-  return {image, index, down, across};
-}
-
 template <class T, int kWidth, bool kBackward>
 __global__ void __launch_bounds__(kMostPoints* kWarpSize, tuning::kSamplingBlocks)
     SamplePatch(const __grid_constant__ Work<T> work) {
@@ -159,12 +149,12 @@ __global__ void __launch_bounds__(kMostPoints* kWarpSize, tuning::kSamplingBlock
   const int in_patch = team * patches.rounds + member;
   const int x = (patch_x << patches.width_bits) + (in_patch & ((1 << patches.width_bits) - 1));
   const int row = (patch_y * patches.height + (in_patch >> patches.width_bits)) * patches.line + x;
-  const bool has_pixel = member < patches.rounds && x < patches.line && row < work.slab.count;
+  const bool has_pixel = member < patches.rounds && x < patches.line && work.pixels.Has(row);
   Located<A>& own = located[member * teams + team];
   own.row = has_pixel ? row : -1;
   if (has_pixel) {
     const auto [tap_y, tap_x] = work.taps_across.Divide(tap);
-    own.sample = work.sampler.Locate(PixelOf(work, row), point, tap_y, tap_x);
+    own.sample = work.sampler.Locate(work.pixels.At(row), point, tap_y, tap_x);
   }
   __syncwarp();
 
@@ -211,19 +201,14 @@ __global__ void __launch_bounds__(kMostPoints* kWarpSize, tuning::kSamplingBlock
   if constexpr (kBackward) {
     if (notes) work.exact.Note(largest);
     if (wants_slopes && own.row >= 0)
-      work.sampler.WriteGradients(PixelOf(work, own.row), point, own.sample.mask, own_slopes);
+      work.sampler.WriteGradients(work.pixels.At(own.row), point, own.sample.mask, own_slopes);
   }
-}
-
-int BitsOf(int64_t count) {
-  return static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1)));
 }
 
 Patches PatchesOf(const Plan& plan, Slab slab, int width, Grid& grid) {
   const Geometry& g = plan.geometry;
   Patches patches = {};
-  const int64_t most_lanes = tuning::kTeamBytes / (width * SizeOf(plan.dtype));
-  patches.team_bits = BitsOf(std::min({g.point_channels / width, most_lanes, int64_t{kWarpSize}}));
+  patches.team_bits = TeamBitsOf(plan, width);
   const int teams = kWarpSize >> patches.team_bits;
   const int64_t enough = int64_t{plan.card.processors} * tuning::kEnoughWarps;
   patches.rounds = 1 << patches.team_bits;
@@ -255,17 +240,14 @@ void LaunchSampling(const Job& job, Slab slab, Terms terms) {
   const Plan& plan = job.plan;
   const Geometry& g = plan.geometry;
   const bool adds_four = terms == Terms::kAdded && plan.card.capability >= kOldestWithVectorAtomics;
-  const bool is_wide = plan.dtype != DType::kFloat64 && g.point_channels % kWide == 0 &&
-                       g.group_inputs % kWide == 0 && (terms == Terms::kDropped || adds_four);
+  const bool is_wide = HasWideChannels(plan) && (terms == Terms::kDropped || adds_four);
   const bool only_notes = terms == Terms::kNoted;
   Grid grid;
   const Patches patches = PatchesOf(plan, slab, is_wide ? kWide : 1, grid);
   VisitType(plan.dtype, [&]<class T>() {
     const Work<T> work{.sampler = {plan, job.buffers},
-                       .slab = slab,
+                       .pixels = {g, slab},
                        .patches = patches,
-                       .image_pixels = Divisor(g.image_pixels()),
-                       .image_width = Divisor(g.x.outputs),
                        .taps = Divisor(static_cast<int>(g.taps())),
                        .taps_across = Divisor(static_cast<int>(g.x.taps)),
                        .group_inputs = Divisor(static_cast<int>(g.group_inputs)),
@@ -292,6 +274,12 @@ void LaunchSampling(const Job& job, Slab slab, Terms terms) {
 void Gather(const Job& job, Slab slab) { LaunchSampling<false>(job, slab, Terms::kDropped); }
 
 void HandOn(const Job& job, Slab slab) {
+  if (SortsItsTerms(job.plan)) {
+    ScatterSorted(job, slab);
+    if (job.plan.WantsSlopes()) return LaunchSampling<true>(job, slab, Terms::kDropped);
+    if (job.plan.wants[kWeight]) Gather(job, slab);
+    return;
+  }
   const Terms added = job.plan.is_exact ? Terms::kAddedExactly : Terms::kAdded;
   LaunchSampling<true>(job, slab, job.plan.wants[kInput] ? added : Terms::kDropped);
 }

@@ -1,4 +1,4 @@
-// The GPU's choices are reasoned from an H100's sizes. None of them has been measured.
+// The GPU's choices are for an H100's sizes.
 #pragma once
 
 #include <cstdint>
@@ -18,6 +18,14 @@ inline constexpr int kPatchWidth = 8;
 inline constexpr int kTeamBytes = 128;  // What the lanes of one sample read side by side.
 // A warp takes fewer pixels while a multiprocessor would get fewer warps than this.
 inline constexpr int kEnoughWarps = 32;
+
+// Scattering in order. A tile is so many pixels wide, and the window of its sort so many cells.
+inline constexpr int kScatteringWidth = 16, kWindowSide = 32;
+inline constexpr int kScatteringThreads = 256;
+inline constexpr int kScatteringBlocks = 3;  // On a multiprocessor.
+inline constexpr int kSamplesInFlight = 4;
+// With fewer elements in the columns, the atomics take less time than another launch.
+inline constexpr int64_t kFewestSortedPerProcessor = 24 << 10;
 
 // Products. The three stages of a tile fit the 48 KiB that every card gives a block.
 inline constexpr int kTileRows = 128, kTileColumns = 64;

@@ -17,6 +17,7 @@
 
 #include <cfloat>
 
+#include "kernels/cuda/block_scan.cuh"
 #include "kernels/cuda/copy.h"
 #include "kernels/ops/ms_deform_attn/blocks.cuh"
 #include "kernels/ops/ms_deform_attn/runs.cuh"
@@ -67,21 +68,7 @@ __device__ __forceinline__ int PlaceBins(Tile<A>& tile) {
   int total = 0;
 #pragma unroll
   for (int i = 0; i < kBins / kThreads; ++i) total += counts[i] = tile.bins[thread + i * kThreads];
-  int offset = 0;
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const int others = __shfl_xor_sync(kWholeWarp, total, distance);
-    if ((thread & distance) != 0) offset += others;
-    total += others;
-  }
-  if (thread % kWarpSize == 0) tile.warp_totals[thread / kWarpSize] = total;
-  __syncthreads();
-  int length = 0;
-#pragma unroll
-  for (int warp = 0; warp < kWarps; ++warp) {
-    if (warp == thread / kWarpSize) offset += length;
-    length += tile.warp_totals[warp];
-  }
+  auto [offset, length] = ScanBlock(total, tile.warp_totals);
 #pragma unroll
   for (int i = 0; i < kBins / kThreads; ++i) {
     tile.bins[thread + i * kThreads] = offset;

@@ -25,7 +25,8 @@ add_emulated(emulated-attention ../attention_test.cc cuda/copy.cu ops/ms_deform_
              ops/ms_deform_attn/scatter.cu)
 target_compile_definitions(emulated-attention-tests PRIVATE OUTBOARD_EMULATED)
 add_emulated(emulated-deform-conv deform_conv_test.cc cuda/copy.cu cuda/sum_partials.cu
-             ops/deform_conv2d/product.cu ops/deform_conv2d/sampling.cu ops/deform_conv2d/sums.cu)
+             ops/deform_conv2d/product.cu ops/deform_conv2d/sampling.cu ops/deform_conv2d/scatter.cu
+             ops/deform_conv2d/sums.cu)
 add_emulated(emulated-layer "layer_test.cc;layer_stand_ins.cc" ops/modulated_conv2d/chores.cu
              ops/modulated_conv2d/passes.cu ops/resampled_conv/one_pixel.cu)
 add_emulated(emulated-split ../split_product_test.cc ops/resampled_conv/split/halves.cu

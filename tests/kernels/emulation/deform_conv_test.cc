@@ -84,6 +84,21 @@ INSTANTIATE_TEST_SUITE_P(All, EmulatedDeformConv,
                          ::testing::Values("deform_conv2d", "deform_conv2d_grad"),
                          [](const auto& test) { return std::string(test.param); });
 
+// With one column, the cells at a row's two ends have the same address.
+TEST(EmulatedDeformConvGrad, SortsTheTermsOfLargeCalls) {
+  UseCard(90, 1);
+  Random random(3);
+  for (const auto& [input, taps] : std::vector<std::pair<Dims, int64_t>>{
+           {{2, 8, 37, 41}, 3}, {{1, 44, 9, 10}, 5}, {{3, 12, 150, 1}, 3}, {{1, 4, 1, 900}, 3}}) {
+    Case test_case = Layer("deform_conv2d_grad", input, 4, taps, random);
+    ASSERT_GE(input[0] * input[1] * input[2] * input[3] * taps * taps,
+              deform_conv::tuning::kFewestSortedPerProcessor);
+    ExpectAsTheReference(test_case, random);
+    test_case.signature.outputs = {"dinput", "dweight"};
+    ExpectAsTheReference(test_case, random);
+  }
+}
+
 // All terms are positive, so that sums which are rounded towards zero would drift.
 TEST(EmulatedDeformConvOnTensorCores, KeepsTheAccuracyOfFloat32) {
   UseCard(90, 1);
