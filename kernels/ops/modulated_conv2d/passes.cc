@@ -85,8 +85,8 @@ void RunPiece(const Spread& spread, const Piece<A>& piece) {
       piece.Store(spread.echo, c, p, other * piece.Scale(spread.scale, c));
       pixel_total += dz;
       totals[c - piece.first_channel] += dz;
-      products[c - piece.first_channel] +=
-          spread.Product(dy, dz, y, other, noise + piece.Bias(spread.offsets, c));
+      products[c - piece.first_channel] += Spread::Product(
+          spread.other.data != nullptr, dy, dz, y, other, noise + piece.Bias(spread.offsets, c));
     }
     if (spread.pixel_totals != nullptr) {
       static_cast<A*>(
@@ -113,7 +113,7 @@ void RunPieces(const Pass& pass, ThreadPool& pool) {
   });
 }
 
-// See passes.cu for what a block does with its piece.
+// See walker.cuh for what a block does with its piece.
 void CutForBlocks(Sweep& sweep, int64_t widest, bool any_planar) {
   const auto power_of_two = [](int64_t least) {
     return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(least)));
@@ -121,8 +121,9 @@ void CutForBlocks(Sweep& sweep, int64_t widest, bool any_planar) {
   const int64_t pack = 16 / SizeOf(sweep.dtype);
   const int64_t most_across = std::min<int64_t>(power_of_two(CeilDiv(widest, pack)), 32);
   // A small image would leave threads without a pixel.
-  const int64_t with_planes =
-      std::max<int64_t>(tuning::kAcrossWithPlanes, tuning::kThreads / power_of_two(sweep.pixels));
+  const int64_t with_planes = std::max<int64_t>(
+      tuning::kAcrossWithPlanes,
+      tuning::kThreads / power_of_two(CeilDiv<int64_t>(sweep.pixels, tuning::kPixelsInFlight)));
   const int64_t across = any_planar ? std::min(with_planes, most_across) : most_across;
   sweep.band_channels = across * pack;
   sweep.bands = CeilDiv(widest, sweep.band_channels);

@@ -83,7 +83,7 @@ struct Blend {
 // The way back through a Blend, with all of its sums.
 //
 // dz = gradient times the activation's slope at y
-// result = dz · scale                 echo = other · scale
+// result = dz · scale                 echo = other · scale, only with `other`
 // totals[n, c, run] = Σ dz            products[n, c, run] = Σ dz · other
 // pixel_totals[band, n, pixel] = Σ dz
 //
@@ -106,8 +106,8 @@ struct Spread {
 
   // dz · z is dy · y, since the activation is a line through 0 wherever it is not clamped.
   template <class A>
-  OUTBOARD_INLINE A Product(A dy, A dz, A y_value, A other_value, A offset) const {
-    if (other.data != nullptr) return dz * other_value;
+  OUTBOARD_INLINE static A Product(bool has_other, A dy, A dz, A y_value, A other_value, A offset) {
+    if (has_other) return dz * other_value;
     return dz == 0 ? 0 : dy * y_value - dz * offset;
   }
 };

@@ -60,25 +60,47 @@ TEST(EmulatedOnePixel, InGroups) {
   }
 }
 
+// A pointwise layer with all of its inputs and gradients, on planar images.
+Case GradientCase(DType dtype, const Dims& image, Random& random) {
+  Case test_case;
+  test_case.signature = {.op = "modulated_conv2d_grad",
+                         .attributes = {{"allow_tf32", true}},
+                         .outputs = {"dx", "dw", "dstyles", "dnoise", "db"}};
+  const int64_t channels = image[1];
+  const ByName<Dims> shapes = {{"x", image},
+                               {"dy", image},
+                               {"w", {channels, channels, 1, 1}},
+                               {"styles", {image[0], channels}},
+                               {"b", {channels}},
+                               {"noise", {image[2], image[3]}}};
+  for (const auto& [name, shape] : shapes) {
+    test_case.AddInput(name, dtype, shape, random);
+    test_case.signature.inputs[name] = TensorSpec::Contiguous(dtype, shape);
+  }
+  return test_case;
+}
+
+// The harness misaligns some buffers, so it takes several draws.
+TEST(EmulatedPasses, PlanesMoveInRuns) {
+  for (int seed = 0; seed < 16 && !HasFailure(); ++seed) {
+    Random random(seed);
+    const auto dtype = static_cast<DType>(seed % 4);
+    ExpectAsTheReference(GradientCase(dtype, {2, 43, 18, 22}, random), dtype, random);
+  }
+}
+
 // On a real GPU that takes millions of pixels.
 TEST(EmulatedPasses, ThreadsTakeSeveralSteps) {
   const Card usual = emulation::card;
   emulation::card.processors = 1;
   const DType dtype = DType::kFloat32;
-  const Dims image = {1, 8, 63, 131};
+  const Dims image = {1, 8, 127, 131};
   const auto sweep = modulated_conv::SweepOf(true, dtype, image, image[1], false);
   EXPECT_GT(sweep.run_pixels * sweep.band_channels,
             4 * modulated_conv::tuning::kThreads * modulated_conv::tuning::kPixelsInFlight);
 
   Random random(0);
-  Case test_case;
-  test_case.signature = {.op = "modulated_conv2d_grad",
-                         .attributes = {{"allow_tf32", true}},
-                         .outputs = {"dx", "dw", "dstyles", "dnoise", "db"}};
-  const ByName<Dims> shapes = {{"x", image},       {"dy", image}, {"w", {8, 8, 1, 1}},
-                               {"styles", {1, 8}}, {"b", {8}},    {"noise", {63, 131}}};
-  for (const auto& [name, shape] : shapes) test_case.AddInput(name, dtype, shape, random);
-  ExpectAsTheReference(test_case, dtype, random);
+  ExpectAsTheReference(GradientCase(dtype, image, random), dtype, random);
   emulation::card = usual;
 }
 
