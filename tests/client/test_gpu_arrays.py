@@ -1,5 +1,7 @@
 """GPU arrays: shared by CUDA IPC where that works, and copied with a warning where not."""
 
+import os
+
 import pytest
 import torch
 
@@ -9,6 +11,10 @@ from outboard._commands.local_server import local_server
 from support import eventually, growth
 
 pytestmark = pytest.mark.gpu
+needs_usual_code = pytest.mark.skipif(
+    "OUTBOARD_TEST_COMPUTE_CAPABILITY" in os.environ,
+    reason="an older generation's build has no PTX, and its machine code looks compiled from PTX",
+)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -73,7 +79,7 @@ def test_server_that_cannot_share_the_gpu(server_on, server_device, address, siz
     assert not around[:, 1::2].any()
 
 
-@pytest.mark.gpu
+@needs_usual_code
 def test_gpu_newer_than_the_toolkit_runs_from_ptx():
     """With this variable, the driver ignores machine code, as it must on a future card."""
     with local_server("--device=cuda:0", launcher=["env", "CUDA_FORCE_PTX_JIT=1"]) as server:
@@ -83,6 +89,6 @@ def test_gpu_newer_than_the_toolkit_runs_from_ptx():
         assert "no machine code" in server.log.read_text()
 
 
-@pytest.mark.gpu
+@needs_usual_code
 def test_gpu_of_this_build_needs_no_compiling(gpu_server):
     assert "no machine code" not in gpu_server.log.read_text()

@@ -122,7 +122,11 @@ def test_channels_last_with_more_strips_than_multiprocessors(gpu_server, up, fd,
     got = results(ours, torch.float16, inputs)
     assert error(got[0], composed(*(t.double() for t in inputs))) < LIMITS[torch.float16]
     planar = results(ours, torch.float16, (x, inputs[1]))
-    assert max(map(error, got, (t.double() for t in planar))) < LIMITS[torch.float16]
+    truths = results(composed, torch.float64, inputs)
+    # With less shared memory, only planar data gets tensor cores, and so crosses more kinks.
+    for found, other, truth in zip(got, planar, truths, strict=True):
+        is_alike = error(found, other.double()) < LIMITS[torch.float16]
+        assert is_alike or error(found, truth) < error(other, truth) / 2
 
 
 @pytest.mark.gpu
