@@ -4,7 +4,6 @@ The kernels get the tensors' addresses, so no mode, transform or tracer would le
 A call that was seen before takes a shortcut.
 """
 
-import collections
 import contextlib
 import functools
 from collections.abc import Callable
@@ -24,7 +23,7 @@ from outboard._engines.interface import Prepared
 from outboard._ops.rules import rule_of
 
 _PLAIN_TYPES = frozenset((torch.Tensor, torch.nn.Parameter))
-_is_grad_enabled = torch.is_grad_enabled
+_is_grad_enabled, _version_of = torch.is_grad_enabled, private.version_of
 _USES_BEFORE_STEADY = 64
 _FILTERS_COUNTED = 1024
 
@@ -58,7 +57,7 @@ class TorchShortcut(Shortcut):
         self.recorded = (
             None if rule.residuals == residuals else TorchShortcut(call, derive, rule.residuals)
         )
-        self._filter_uses: collections.Counter[tuple[int, int]] = collections.Counter()
+        self._filter_uses: dict[tuple[int, int], int] = {}
 
     def apply(self, inputs: Tensors) -> Tensors | None:
         """None if an input wants a gradient that must be refused."""
@@ -71,24 +70,23 @@ class TorchShortcut(Shortcut):
                     return _apply_recorded(self.recorded or self, *inputs)  # type: ignore[no-any-return]
         return self.run(inputs)
 
-    def with_filters_kept(self, tensors: Tensors) -> Tensors:
+    def is_steady(self, f: torch.Tensor) -> bool:
         """DistributedDataParallel rewrites every buffer before each forward pass.
 
         So backward gets a copy of a filter that has changed lately. One that has long been steady
         is spared the copy: should it change before backward after all, PyTorch raises its error.
         """
-        for i in self.record.filters:
-            try:
-                key = tensors[i].data_ptr(), private.version_of(tensors[i])
-                if self._filter_uses[key] >= _USES_BEFORE_STEADY:
-                    continue
-                if len(self._filter_uses) >= _FILTERS_COUNTED:
-                    self._filter_uses.clear()
-                self._filter_uses[key] += 1
-            except (AttributeError, RuntimeError):
-                pass
-            tensors = *tensors[:i], tensors[i].clone(), *tensors[i + 1 :]
-        return tensors
+        try:
+            key = f.data_ptr(), _version_of(f)
+        except (AttributeError, RuntimeError):
+            return False
+        uses = self._filter_uses.get(key, 0)
+        if uses >= _USES_BEFORE_STEADY:
+            return True
+        if len(self._filter_uses) >= _FILTERS_COUNTED:
+            self._filter_uses.clear()
+        self._filter_uses[key] = uses + 1
+        return False
 
     def _recipe(self, prepared: Prepared) -> Recipe:
         device, gpu, size = self._device, prepared.signature.gpu, prepared.workspace_bytes
@@ -115,14 +113,16 @@ class OutboardOperator(torch.autograd.Function):
         if shortcut.shape_unless:
             tensors = _without_unneeded_values(tensors, *shortcut.shape_unless)
         ctx.record = record = shortcut.record
-        if record.filters:
-            tensors = shortcut.with_filters_kept(tensors)
+        for i in record.filters:
+            if not shortcut.is_steady(tensors[i]):
+                tensors = *tensors[:i], tensors[i].clone(), *tensors[i + 1 :]
         if record.is_sparse:
             ctx.set_materialize_grads(False)
-        saved: list[Any] = [*record.to_save(tensors)]
-        ctx.unread = {}  # Autograd would refuse those once they have changed.
-        for i in record.unread:
-            ctx.unread[i], saved[i] = saved[i], None
+        saved: Any = record.to_save(tensors)
+        if record.unread:  # Autograd would refuse those once they have changed.
+            ctx.unread, saved = {}, [*saved]
+            for i in record.unread:
+                ctx.unread[i], saved[i] = saved[i], None
         ctx.save_for_backward(*saved)
         return outputs[: shortcut.results]
 
