@@ -12,7 +12,8 @@ from torch.nn import functional
 
 import outboard
 import outboard.torch as ops
-from outboard.compat._layers import augmentation, serving, stylegan3
+from outboard.compat._layers import augmentation, serving, stylegan3, watched_number
+from outboard.compat._layers.watched_number import WatchedNumber
 from support.modulated import plain
 from support.training_phases import AUGMENTATIONS, bilinear
 
@@ -143,6 +144,46 @@ def test_augmentation(device, names, p, shape):
             found, [*with_two_derivatives(y, wide), torch.rand(3, device=device).cpu()], 3e-5
         )
         assert found[0].is_contiguous()
+
+
+def test_augmentation_follows_its_probability(device):
+    pipe, x = pipeline(("xflip",), 0.0, device), torch.randn(40, 1, 12, 12, device=device)
+    unflipped = augmentation.augment_pipe(None, pipe, x)
+    for p in 1, 1, 0, 0, 1, 0:
+        if p != pipe.p:
+            pipe.p.fill_(p)
+        assert torch.allclose(augmentation.augment_pipe(None, pipe, x), unflipped) == (p == 0)
+
+
+@pytest.mark.gpu
+def test_augmentation_does_not_wait_for_earlier_work():
+    pipe, x = pipeline(AUGMENTATIONS, 0.0, "cuda"), torch.randn(32, 3, 256, 256, device="cuda")
+    for _ in range(3):
+        pipe.p.zero_()
+        augmentation.augment_pipe(None, pipe, x)
+    torch.cuda.synchronize()
+    torch.cuda._sleep(2_000_000_000)
+    augmentation.augment_pipe(None, pipe, x)
+    assert not torch.cuda.current_stream().query()
+    torch.cuda.synchronize()
+
+
+def test_number_changed_through_data_is_read_each_time():
+    number, watched = torch.zeros(()), WatchedNumber("it")
+    for value in range(9):
+        (number if value % 4 == 3 else number.data).fill_(value)
+        assert watched.read(number) == value
+
+
+def test_hidden_change_after_counted_ones_is_reported_and_ends_the_reuse(monkeypatch):
+    monkeypatch.setattr(watched_number, "say_once", said := mock.Mock())
+    number, watched = torch.zeros(()), WatchedNumber("it")
+    assert [watched.read(number.fill_(value)) for value in (1, 2)] == [1, 2]
+    number.data.fill_(3)
+    assert [watched.read(number) for _ in range(40)][::39] == [2, 3]
+    said.assert_called_once()
+    number.data.fill_(4)
+    assert watched.read(number) == 4
 
 
 def test_augmentation_samples_images_of_few_sizes(monkeypatch):

@@ -1,15 +1,19 @@
 """Replaces the augmentation of StyleGAN2-ADA, where it changes only geometry and colours.
 
-The host has to wait for the random numbers in any case, because they decide the padding. So it
-also makes the transformations of them, in place of hundreds of tiny kernels.
+The host needs the random numbers in any case, because they decide the padding. So it also makes
+the transformations of them, in place of hundreds of tiny kernels. They are drawn on a stream of
+their own, so that the host stays ahead of the networks' work.
 """
 
+import contextlib
+import functools
 import math
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.utils.weak import WeakTensorKeyDictionary
 
 import outboard.torch as ops
 from outboard.compat._layers import serving
@@ -22,6 +26,7 @@ from outboard.compat._layers.augmentation_choices import (
     Draw,
 )
 from outboard.compat._layers.serving import Scope
+from outboard.compat._layers.watched_number import WatchedNumber
 
 # A call with a new shape has to be planned while the GPU waits. So the padded images grow in steps,
 # of this share of a side.
@@ -29,19 +34,36 @@ _STEP = 1 / 4
 _ROUNDING = 1e-9  # A quarter turn leaves less in a length that should be whole.
 
 
+# By each pipeline's p. On the pipeline itself, they would go into snapshots.
+_watched: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+
+
+@functools.cache
+def _stream_aside(device: torch.device) -> Any:
+    return torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
+
+
 def _drawn(pipe: Any, draws: list[Draw], images: torch.Tensor) -> Choices:
     batch = len(images)
     sizes = [size for draw in draws for size in (draw.amounts * batch, batch)]
-    *pieces, last = torch.split(numbers := images.new_empty(sum(sizes) + 1), [*sizes, 1])
-    for draw, amounts, chances in zip(draws, pieces[::2], pieces[1::2], strict=True):
-        (amounts.normal_ if draw.is_normal else amounts.uniform_)()
-        chances.uniform_()
-    last.copy_(pipe.p)
-    return Choices(pipe, draws, numbers.cpu().numpy(), batch)
+    with (
+        torch.cuda.stream(_stream_aside(images.device))
+        if images.is_cuda
+        else contextlib.nullcontext()
+    ):
+        pieces = (numbers := images.new_empty(sum(sizes))).split(sizes)
+        for draw, amounts, chances in zip(draws, pieces[::2], pieces[1::2], strict=True):
+            (amounts.normal_ if draw.is_normal else amounts.uniform_)()
+            chances.uniform_()
+        on_host = numbers.cpu().numpy()
+    p = _watched.setdefault(pipe.p, WatchedNumber("the augmentation's p")).read(pipe.p)
+    return Choices(pipe, draws, on_host, np.float32(p), batch)
 
 
 def _uploaded(values: Array, like: torch.Tensor) -> torch.Tensor:
-    return torch.from_numpy(values).to(like.device, non_blocking=True)
+    """A copy from memory that is not pinned may wait for the GPU."""
+    tensor = torch.from_numpy(values)
+    return tensor.pin_memory().to(like.device, non_blocking=True) if like.is_cuda else tensor
 
 
 class _Axis:

@@ -45,15 +45,17 @@ def _effective(pipe: Any, name: str, p: np.float32, amounts: Array, chances: Arr
 
 
 class Choices:
-    """`draws` have filled `numbers`, each with its amounts and then its chances. The last is p."""
+    """`draws` have filled `numbers`, each with its amounts and then its chances."""
 
-    def __init__(self, pipe: Any, draws: list[Draw], numbers: Array, batch: int) -> None:
+    def __init__(
+        self, pipe: Any, draws: list[Draw], numbers: Array, p: np.float32, batch: int
+    ) -> None:
         self._pipe, self._batch, self._amounts, start = pipe, batch, [], 0
         for name, _, count in draws:
             middle = start + count * batch
             amounts = numbers[start:middle].reshape(batch, count).T
             chances, start = numbers[middle : middle + batch], middle + batch
-            self._amounts.append((name, _effective(pipe, name, numbers[-1], amounts, chances)))
+            self._amounts.append((name, _effective(pipe, name, p, amounts, chances)))
 
     def geometry(self, width: int, height: int) -> Array:
         """[3, batch]: where a step right, a step down and the centre of a result lie in its source.
