@@ -95,6 +95,8 @@ struct Plan {
 
   // The rest is for CUDA. There a group's part of a row is padded to whole packs.
   int64_t column_pitch = 0, output_pitch = 0;
+  // Their gradient. Overwriting it with the columns would make each store wait for its load.
+  Scratch dcolumns;
   Card card = {};
   int64_t part_depth = 0;  // How much of a long sum one block adds up, for y or for dweight.
   Scratch partials, bias_partials;

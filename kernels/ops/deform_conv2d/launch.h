@@ -21,8 +21,8 @@ struct Job {
 
 // Writes the columns.
 void Gather(const Job& job, Slab slab);
-// Adds the columns' gradient to dinput or its exact sums, writes doffset and dmask, and leaves the
-// columns in its place: each if the plan needs it.
+// Adds the columns' gradient to dinput or its exact sums, writes doffset and dmask, and writes the
+// columns: each if the plan needs it.
 void HandOn(const Job& job, Slab slab);
 // Whether HandOn leaves dinput to ScatterSorted.
 bool SortsItsTerms(const Plan& plan);

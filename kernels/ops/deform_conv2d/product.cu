@@ -240,7 +240,7 @@ Work<T> WorkOf(const Job& job, Slab slab, Target target) {
     work.right = weights(depth, plan.output_pitch);
     std::tie(work.rows, work.columns, work.depth) = std::tuple(pixels, depth, outputs);
     work.part_depth = outputs;
-    work.matrices = columns;
+    work.matrices = {job.At<T>(plan.dcolumns), columns.pitch, columns.group_stride};
   } else {
     work.right = dy();
     std::tie(work.rows, work.columns, work.depth) = std::tuple(depth, outputs, pixels);

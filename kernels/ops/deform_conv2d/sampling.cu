@@ -44,6 +44,7 @@ struct Work {
   int points, point_channels, group_pitch, row_pitch;
   const T* input;
   T* columns;
+  const T* dcolumns;
   Compute<T>* dinput;
   ExactSums exact;
   Terms terms;
@@ -56,20 +57,13 @@ struct alignas(kPackBytes) Located {
   int row;  // In the slab, or -1 for no pixel.
 };
 
-// The columns are written by the same kernel, so only the input is read as constant.
-template <int kWidth, bool kConstant, class T>
+template <int kWidth, class T>
 __device__ __forceinline__ Pack<Compute<T>, kWidth> Load(const T* from) {
-  using Values = Pack<T, kWidth>;
-  Values values;
   if constexpr (kWidth == 1) {
-    values.at[0] = kConstant ? __ldg(from) : *from;
-  } else if constexpr (kConstant) {
-    values = LoadPack<Values>(from);
+    return {Widen(__ldg(from))};
   } else {
-    const PackBits<Values> bits = __ldcg(reinterpret_cast<const PackBits<Values>*>(from));
-    memcpy(&values, &bits, sizeof values);
+    return ConvertPack<Compute<T>>(LoadPack<Pack<T, kWidth>>(from));
   }
-  return ConvertPack<Compute<T>>(values);
 }
 
 // Writes the columns at `column` if they are wanted, and returns these channels' slopes.
@@ -81,7 +75,7 @@ __device__ __forceinline__ Slopes<A> Interpolate(const Work<T>& work, const Samp
 #pragma unroll
   for (int c = 0; c < 4; ++c) {
     const int64_t at = sample.first + channel + work.sampler.StepTo(c);
-    if (sample.Has(c)) corners[c] = Load<kWidth, true>(work.input + at);
+    if (sample.Has(c)) corners[c] = Load<kWidth>(work.input + at);
   }
   const A up = 1 - sample.down;
   const A back = 1 - sample.across;
@@ -175,11 +169,11 @@ __global__ void __launch_bounds__(kMostPoints* kWarpSize, tuning::kSamplingBlock
       const Located<A> taken = located[round * teams + team];
       Slopes<A> slopes;
       if (has_channel && taken.row >= 0) {
-        T* column = work.columns + int64_t{taken.row} * work.row_pitch + in_row;
+        const int64_t column = int64_t{taken.row} * work.row_pitch + in_row;
         Pack<A, kWidth> gradient = {};
-        if constexpr (kBackward) gradient = Load<kWidth, false>(column);
+        if constexpr (kBackward) gradient = Load<kWidth>(work.dcolumns + column);
         if (!kBackward || work.gathers)
-          slopes = Interpolate(work, taken.sample, channel, gradient, column);
+          slopes = Interpolate(work, taken.sample, channel, gradient, work.columns + column);
         if (kBackward && notes) {
           const A bound = std::abs(gradient.at[0] * taken.sample.mask);
           if (std::isfinite(bound)) largest = std::fmax(largest, bound);
@@ -257,6 +251,7 @@ void LaunchSampling(const Job& job, Slab slab, Terms terms) {
                        .row_pitch = static_cast<int>(g.groups * plan.column_pitch),
                        .input = reinterpret_cast<const T*>(job.input),
                        .columns = job.At<T>(plan.columns),
+                       .dcolumns = job.At<T>(plan.dcolumns),
                        .dinput = reinterpret_cast<Compute<T>*>(job.dinput),
                        .exact = ExactSumsOf(job),
                        .terms = terms,

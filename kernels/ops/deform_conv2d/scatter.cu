@@ -1,5 +1,5 @@
-// Adds the columns' gradient to dinput, for large calls. With four atomics for each sample, the L2
-// cache would take three times as long as the memory. But the samples of a tile of pixels fall into
+// Adds the columns' gradient to dinput, for large calls. Four atomics for each sample would
+// bound the backward pass. But the samples of a tile of pixels fall into
 // few cells. So a block sorts them by cell, row by row, and its teams of lanes take equal parts of
 // that list. A team sums a cell's four corners in registers. If the next cell is the neighbour, it
 // keeps the two corners that they share:
@@ -52,7 +52,7 @@ struct Work {
   Divisor<int> taps_across, group_inputs;
   Divisor<int64_t> channels, input_width;
   int taps, point_channels, group_pitch, row_pitch;
-  const T* columns;
+  const T* dcolumns;
   float* dinput;
 };
 
@@ -185,7 +185,7 @@ __global__ void __launch_bounds__(kThreads, tuning::kScatteringBlocks)
   if (in_point >= work.point_channels) return;
   const int channel = offset_group * work.point_channels + in_point;
   const auto [group, in_group] = work.group_inputs.Divide(channel);
-  const T* columns = work.columns + group * work.group_pitch + in_group;
+  const T* dcolumns = work.dcolumns + group * work.group_pitch + in_group;
   // An odd length keeps a warp's teams in different banks.
   const int part = CeilDiv(length << work.team_bits, kThreads) | 1;
   const int end = min((team + 1) * part, length);
@@ -195,7 +195,7 @@ __global__ void __launch_bounds__(kThreads, tuning::kScatteringBlocks)
     Pack<T, kWide> gradients[kSamplesInFlight];
 #pragma unroll
     for (int i = 0; i < kSamplesInFlight; ++i)
-      gradients[i] = LoadPack<Pack<T, kWide>>(columns + tile.terms[min(at + i, end - 1)].column);
+      gradients[i] = LoadPack<Pack<T, kWide>>(dcolumns + tile.terms[min(at + i, end - 1)].column);
 #pragma unroll
     for (int i = 0; i < kSamplesInFlight; ++i) {
       if (at + i < end) corners.Add(tile.terms[at + i].sample, ConvertPack<float>(gradients[i]));
@@ -234,7 +234,7 @@ Work<T> WorkOf(const Job& job, Slab slab) {
           .point_channels = point_channels,
           .group_pitch = static_cast<int>(plan.column_pitch),
           .row_pitch = static_cast<int>(g.groups * plan.column_pitch),
-          .columns = job.At<T>(plan.columns),
+          .dcolumns = job.At<T>(plan.dcolumns),
           .dinput = reinterpret_cast<float*>(job.dinput)};
 }
 

@@ -105,6 +105,8 @@ void PlanForCuda(Planner& planner, Plan& plan, bool deterministic) {
   plan.columns = Place(planner, plan.columns.spec);
   const int64_t depth = g.taps() * g.group_inputs;
   if (!plan.is_gradient) return CutIntoParts(planner, plan, plan.slab_pixels, depth);
+  const bool needs_both = plan.WantsColumnGradient() && plan.wants[kWeight];
+  plan.dcolumns = needs_both ? Place(planner, plan.columns.spec) : plan.columns;
   if (plan.wants[kWeight]) {
     CutIntoParts(planner, plan, depth, plan.slab_pixels);
     if (plan.slab_pixels < g.pixels()) {
