@@ -31,7 +31,7 @@ void ChooseKernel(Planner& planner, Plan& plan) {
   }
   if (plan.launch_count > 0) planner.NameKernel("polyphase");
   if (plan.variant >= 0) planner.NameKernel(plan.lanes > 1 ? "channels_last" : "tiled");
-  if (plan.ribbon_rows > 0) planner.NameKernel("streamed");
+  if (plan.lanes == 1 && plan.ribbon_rows > 0) planner.NameKernel("streamed");
 }
 
 // The output has the input's layout.

@@ -50,9 +50,13 @@ constexpr Ribbon RibbonFor(const Variant& variant, int element) {
 
 inline constexpr int kChannelsLastThreads = 128;
 
-// Four channels a thread leave registers for a smaller item.
-constexpr Variant ForChannelsLast(const Variant& variant) {
-  return variant.WithItem(variant.down == 1 ? 2 : 1, 4);
+// Short filters gain more from many warps and short ribbons than they lose on the shared rows.
+constexpr PixelRibbon PixelRibbonFor(const Variant& variant, int element) {
+  const bool is_narrow = element == 2;
+  if (variant.taps > 4) return {variant.down > 1 ? 1 : 2, 32, 1, is_narrow ? 3 : 2};
+  if (variant.down > 1) return is_narrow ? PixelRibbon{2, 4, 1, 5} : PixelRibbon{1, 4, 2, 4};
+  if (variant.up > 1) return is_narrow ? PixelRibbon{2, 8, 2, 6} : PixelRibbon{2, 4, 2, 5};
+  return is_narrow ? PixelRibbon{2, 8, 1, 6} : PixelRibbon{2, 8, 2, 4};
 }
 
 // clang-format off

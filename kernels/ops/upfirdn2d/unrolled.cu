@@ -18,12 +18,12 @@ struct TableRow {
 
 template <class T, class Row>
 void LaunchVariant(const Plan& plan, const Buffers& buffers, cudaStream_t stream) {
-  if (plan.ribbon_rows > 0) {
-    LaunchStreamed<T, Row>(plan, buffers, stream);
-  } else if (plan.lanes == 1) {
-    LaunchTiled<T, Row>(plan, buffers, stream);
-  } else {
+  if (plan.lanes > 1) {
     LaunchChannelsLast<T, Row>(plan, buffers, stream);
+  } else if (plan.ribbon_rows > 0) {
+    LaunchStreamed<T, Row>(plan, buffers, stream);
+  } else {
+    LaunchTiled<T, Row>(plan, buffers, stream);
   }
 }
 

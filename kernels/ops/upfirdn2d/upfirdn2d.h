@@ -49,7 +49,7 @@ struct Plan {
   bool flip = false;
   double gain = 1;
   int variant = -1;     // A row of tuning::kVariants, or none.
-  int ribbon_rows = 0;  // If set, planar images take the streamed kernel and not the tiled one.
+  int ribbon_rows = 0;  // Without it, planar images take the tiled kernel.
   Tiling tiling;
   int launch_count = 0;  // Of the polyphase kernel. With neither, the general kernel runs.
   std::array<TiledLaunch, 2> launches;

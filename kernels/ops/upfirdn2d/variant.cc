@@ -90,6 +90,21 @@ int RibbonRowsFor(const Plan& plan, const Variant& variant, const Ribbon& ribbon
   return best;
 }
 
+// Ribbons are shortened until they fill half of the GPU.
+int PixelRibbonRowsFor(const Plan& plan, const Variant& variant, const Card& card) {
+  const PixelRibbon ribbon = tuning::PixelRibbonFor(variant, static_cast<int>(SizeOf(plan.dtype)));
+  const ShiftedAxis y(plan.y);
+  const int64_t across =
+      plan.images * (plan.lanes / kLanesPerThread) * ShiftedAxis(plan.x).Items(ribbon.columns);
+  const int64_t wave =
+      int64_t{card.processors} * ribbon.blocks_per_sm * tuning::kChannelsLastThreads;
+  for (int most = ribbon.most_rows;; most /= 2) {
+    // One more row suits the usual sizes of 2^n + 1.
+    const int rows = RoundUp(EvenPart(y.out + y.shift, most + 1), variant.up);
+    if (most <= tuning::kFewestRibbonRows || 2 * across * y.Items(rows) >= wave) return rows;
+  }
+}
+
 // False if neither planar kernel suits it.
 bool ChoosePlanarKernel(Plan& plan, const Variant& variant, const Card& card) {
   const auto element = static_cast<int>(SizeOf(plan.dtype));
@@ -114,8 +129,9 @@ void ChooseVariant(Plan& plan, const Card& card) {
     return variant.separable == plan.separable && Matches(variant, plan.x) &&
            Matches(variant, plan.y);
   });
-  if (found != tuning::kVariants.end() &&
-      (plan.lanes > 1 || ChoosePlanarKernel(plan, *found, card)))
+  if (found == tuning::kVariants.end()) return;
+  if (plan.lanes > 1) plan.ribbon_rows = PixelRibbonRowsFor(plan, *found, card);
+  if (plan.lanes > 1 || ChoosePlanarKernel(plan, *found, card))
     plan.variant = static_cast<int>(found - tuning::kVariants.begin());
 }
 

@@ -72,6 +72,14 @@ struct RibbonsAcross {
   int PerBlock(int threads) const { return aligned ? threads : threads - threads / 32; }
 };
 
+// A thread of the channels-last kernel walks down a ribbon too.
+struct PixelRibbon {
+  int columns;
+  int most_rows;
+  int steps_ahead;    // Those whose input is on its way to its registers.
+  int blocks_per_sm;  // Caps the registers.
+};
+
 // The channels that a thread of the channels-last kernel computes at once.
 inline constexpr int kLanesPerThread = 4;
 
