@@ -35,7 +35,7 @@ _ROUNDING = 1e-9  # A quarter turn leaves less in a length that should be whole.
 
 
 # By each pipeline's p. On the pipeline itself, they would go into snapshots.
-_watched: Any = WeakTensorKeyDictionary()  # type: ignore[no-untyped-call]
+_watched: Any = WeakTensorKeyDictionary()
 
 
 @functools.cache
@@ -51,7 +51,7 @@ def _drawn(pipe: Any, draws: list[Draw], images: torch.Tensor) -> Choices:
         if images.is_cuda
         else contextlib.nullcontext()
     ):
-        pieces = (numbers := images.new_empty(sum(sizes))).split(sizes)
+        pieces = torch.split(numbers := images.new_empty(sum(sizes)), sizes)
         for draw, amounts, chances in zip(draws, pieces[::2], pieces[1::2], strict=True):
             (amounts.normal_ if draw.is_normal else amounts.uniform_)()
             chances.uniform_()
