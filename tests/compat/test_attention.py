@@ -149,3 +149,25 @@ def test_boxes_are_refused_where_torchvision_cannot_answer(repository, monkeypat
         extension.nms(torch.ones(1, 4), torch.ones(1), iou_threshold=0.5, offset=0)
     with pytest.raises(outboard.Error, match=r"only for pool_mode='avg'"):
         extension.roi_align_forward(*[torch.ones(1)] * 5, 1, 1, 1.0, 0, 0, True)
+
+
+@pytest.mark.parametrize(("gamma", "alpha"), [(2.0, 0.25), (0.5, 0.6), (0.0, 1.0)])
+def test_mmcvs_focal_loss_gives_the_formula(repository, device, gamma, alpha):
+    import_module("mmcv.ops")
+    extension = import_module("mmcv._ext")
+    logits = (4 * torch.randn(9, 3, device=device)).double().requires_grad_()
+    target = torch.arange(9, device=device) % 4
+    p = logits.sigmoid()
+    truth = -torch.where(
+        torch.nn.functional.one_hot(target)[:, :3].bool(),
+        alpha * (1 - p) ** gamma * p.log(),
+        (1 - alpha) * p**gamma * (1 - p).log(),
+    )
+    given = logits.detach(), target, logits.new_empty(0)
+    losses, slopes = torch.zeros_like(logits), torch.zeros_like(logits)
+    extension.sigmoid_focal_loss_forward(*given, losses, gamma=gamma, alpha=alpha)
+    extension.sigmoid_focal_loss_backward(*given, slopes, gamma=gamma, alpha=alpha)
+    torch.testing.assert_close((losses, slopes), (truth, *torch.autograd.grad(truth.sum(), logits)))
+    for others in (target - 1, given[2]), (target + 1, given[2]), (target, p[0]):
+        with pytest.raises(outboard.Error, match="only targets from 0 to 3, and no weights"):
+            extension.sigmoid_focal_loss_forward(given[0], *others, losses, gamma, alpha)

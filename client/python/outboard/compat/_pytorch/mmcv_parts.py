@@ -39,11 +39,23 @@ _BOXES = _extension(
     },
 )
 
+_FOCAL_LOSS = _extension(
+    "sigmoid_focal_loss",
+    "mmcv_focal_loss",
+    {
+        "csrc/pytorch/focal_loss.cpp": "662a373c7c5b2cb5 8ff0572a5d367a0c 49641909ee123bd8",
+        "csrc/pytorch/cuda/focal_loss_cuda.cu": "74516ec3945c169b",
+        "csrc/common/cuda/sigmoid_focal_loss_cuda_kernel.cuh": "4bcee5776f0e6fdc",
+        **MMCV_HELPER,
+    },
+)
+
 PARTS = (
     MMCV_EXTENSION,
     MMCV_ATTENTION,
     MMCV_DEFORM_CONV,
     _BOXES,
+    _FOCAL_LOSS,
     MMCV_CORRELATION,
 )
 
