@@ -109,9 +109,8 @@ def test_killed_daemon_leaves_nothing():
 
 
 def test_process_that_survives_a_signal_keeps_its_gpu(told):
-    script = "trap 'exit 42' TERM; " + JOIN.replace(
-        "exec sleep 100", "while :; do sleep 0.05; done"
-    )
+    # A shell cannot stop while it waits in vfork for a stopped child, and `&` takes a plain fork.
+    script = "trap 'exit 42' TERM; sleep 100 & " + JOIN.replace("exec sleep 100", "wait")
     with started(*RUN, "sh", "-c", script) as run:
         run.expect("ready\n")
         run.signal(signal.SIGWINCH)
