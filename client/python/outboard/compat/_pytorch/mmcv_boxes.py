@@ -12,7 +12,7 @@ __all__ = ["nms", "roi_align_backward", "roi_align_forward"]
 _AVERAGE = 1  # The other pool_mode takes the largest sample.
 
 
-def _cannot_run(name: str, reason: str) -> Error:
+def cannot_run(name: str, reason: str) -> Error:
     return error_for("UNIMPLEMENTED", f"{name} cannot run without mmcv's extension: {reason}")
 
 
@@ -20,7 +20,7 @@ def _from_torchvision(name: str) -> Any:
     try:
         import torchvision.ops
     except ImportError as error:
-        raise _cannot_run(name, "install torchvision, which then answers for it") from error
+        raise cannot_run(name, "install torchvision, which then answers for it") from error
     return getattr(torchvision.ops, name)
 
 
@@ -43,7 +43,7 @@ def _pooled(
     aligned: bool,
 ) -> Any:
     if pool_mode != _AVERAGE:
-        raise _cannot_run("roi_align", "torchvision answers only for pool_mode='avg'")
+        raise cannot_run("roi_align", "torchvision answers only for pool_mode='avg'")
     size = aligned_height, aligned_width
     return _from_torchvision("roi_align")(
         images, rois, size, spatial_scale, sampling_ratio, aligned

@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from outboard._core.errors import error_for
+from outboard.compat._pytorch.mmcv_boxes import cannot_run
 
 __all__ = ["sigmoid_focal_loss_backward", "sigmoid_focal_loss_forward"]
 
@@ -15,9 +15,7 @@ def _terms(
     classes = logits.shape[1]
     if weight.numel() or ((target < 0) | (target > classes)).any():
         reason = f"Outboard takes only targets from 0 to {classes}, and no weights for the classes"
-        raise error_for(
-            "UNIMPLEMENTED", f"sigmoid_focal_loss cannot run without mmcv's extension: {reason}"
-        )
+        raise cannot_run("sigmoid_focal_loss", reason)
     wide = logits.to(torch.promote_types(logits.dtype, torch.float32))
     is_target = (target[:, None] == torch.arange(classes, device=logits.device)).to(wide.dtype)
     sign = 2 * is_target - 1
