@@ -1,6 +1,7 @@
 """Random large calls against float64, and filtered_lrelu's promises about 16 bits and memory."""
 
 import functools
+import os
 import random
 import warnings
 
@@ -124,9 +125,11 @@ def test_channels_last_with_more_strips_than_multiprocessors(gpu_server, up, fd,
     planar = results(ours, torch.float16, (x, inputs[1]))
     truths = results(composed, torch.float64, inputs)
     # With less shared memory, only planar data gets tensor cores, and so crosses more kinks.
+    is_imposed = "OUTBOARD_TEST_COMPUTE_CAPABILITY" in os.environ
+    may_differ = is_imposed or torch.cuda.get_device_capability() != (9, 0)
     for found, other, truth in zip(got, planar, truths, strict=True):
         is_alike = error(found, other.double()) < LIMITS[torch.float16]
-        assert is_alike or error(found, truth) < error(other, truth) / 2
+        assert is_alike or (may_differ and error(found, truth) < error(other, truth) / 2)
 
 
 @pytest.mark.gpu
