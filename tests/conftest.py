@@ -1,4 +1,5 @@
 import contextlib
+import os
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from outboard._core.built_files import ON_WINDOWS
 from support import GPU_LAUNCHER
 
 LARGE_TEST_GIGABYTES = 16
+WITHOUT_SERVERS = ON_WINDOWS or "OUTBOARD_TEST_EMBEDDED" in os.environ
 
 
 def pytest_runtest_setup(item):
@@ -22,12 +24,12 @@ def pytest_runtest_setup(item):
 
 
 class NoServer:
-    """On Windows, a test that only connects runs embedded, and one that looks further skips."""
+    """A test that only connects runs embedded, and one that looks further skips."""
 
     address = "embedded"
 
     def __getattr__(self, name):
-        pytest.skip("Windows has no server")
+        pytest.skip("needs a server")
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +40,7 @@ def server_on():
     with contextlib.ExitStack() as stack:
 
         def start(device):
-            if ON_WINDOWS:
+            if WITHOUT_SERVERS:
                 return NoServer()
             if device not in servers:
                 servers[device] = stack.enter_context(
@@ -72,8 +74,8 @@ def server(server_on, device):
 @pytest.fixture(params=["served", "embedded"])
 def engine(request, server_on, device):
     """Connects `outboard` to a server on each device, and then to the embedded kernels."""
-    if ON_WINDOWS and request.param == "served":
-        pytest.skip("Windows has no server")
+    if WITHOUT_SERVERS and request.param == "served":
+        pytest.skip("needs a server")
     address = server_on(device).address if request.param == "served" else "embedded"
     with contextlib.closing(outboard.connect(address)) as connection:
         yield connection

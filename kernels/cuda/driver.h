@@ -26,6 +26,9 @@ struct DriverFunctions {
   OUTBOARD_DRIVER_FUNCTION(cuCtxSynchronize);
   OUTBOARD_DRIVER_FUNCTION(cuDevicePrimaryCtxRetain);
   OUTBOARD_DRIVER_FUNCTION(cuGetErrorString);
+  OUTBOARD_DRIVER_FUNCTION(cuGraphDestroy);
+  OUTBOARD_DRIVER_FUNCTION(cuGraphExecDestroy);
+  OUTBOARD_DRIVER_FUNCTION(cuGraphInstantiateWithFlags);
   OUTBOARD_DRIVER_FUNCTION(cuInit);
   OUTBOARD_DRIVER_FUNCTION(cuLogsRegisterCallback);
   OUTBOARD_DRIVER_FUNCTION(cuMemAddressFree);
@@ -41,6 +44,8 @@ struct DriverFunctions {
   OUTBOARD_DRIVER_FUNCTION(cuMemUnmap);
   OUTBOARD_DRIVER_FUNCTION(cuPointerGetAttributes);
   OUTBOARD_DRIVER_FUNCTION(cuStreamBatchMemOp);
+  OUTBOARD_DRIVER_FUNCTION(cuStreamBeginCapture);
+  OUTBOARD_DRIVER_FUNCTION(cuStreamEndCapture);
   OUTBOARD_DRIVER_FUNCTION(cuStreamGetId);
   OUTBOARD_DRIVER_FUNCTION(cuStreamIsCapturing);
   OUTBOARD_DRIVER_FUNCTION(cuStreamWriteValue32);

@@ -10,18 +10,10 @@ namespace {
 
 Mutex capturing;
 
-struct GraphFunctions {
-  OUTBOARD_DRIVER_FUNCTION(cuGraphDestroy);
-  OUTBOARD_DRIVER_FUNCTION(cuGraphExecDestroy);
-  OUTBOARD_DRIVER_FUNCTION(cuGraphInstantiateWithFlags);
-  OUTBOARD_DRIVER_FUNCTION(cuStreamBeginCapture);
-  OUTBOARD_DRIVER_FUNCTION(cuStreamEndCapture);
-};
-
 }  // namespace
 
 void DryRun(cudaStream_t stream, const std::function<void()>& enqueue) {
-  static const GraphFunctions driver;
+  const DriverFunctions& driver = Driver();
   const Lock lock(capturing);
   CheckDriver(driver.cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED),
               "starting a capture");

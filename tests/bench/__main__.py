@@ -61,6 +61,7 @@ def parse_options(parts):
     ):
         add(flag, nargs="*", choices=choices, default=choices)
     add("--device", choices=["cuda", "cpu"], default="cuda" if torch.cuda.is_available() else "cpu")
+    add("--embedded", action="store_true", help="time the GPU's kernels in this process")
     add("--soak-calls", type=int, default=1_000_000)
     add("--json", type=Path, help="also write the figures of the part `kernels` here")
     add("--figures", type=Path, help="a folder for the figures of `any`, `layers` and `grids`")
@@ -71,6 +72,8 @@ def parse_options(parts):
     options = parser.parse_args()
     if options.plugin and not (options.plugin / "torch_utils/ops/filtered_lrelu.py").exists():
         parser.error(f"--plugin: {options.plugin} has no torch_utils/ops/filtered_lrelu.py")
+    if options.embedded and options.device != "cuda":
+        parser.error("--embedded is for a GPU")
     return options
 
 

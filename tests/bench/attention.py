@@ -11,7 +11,6 @@ import outboard
 import outboard.torch as ops
 from bench import timing
 from bench.other_operators import passes
-from outboard._commands.local_server import local_server
 from support.attention import Problem, by_grid_sample, with_gradients
 
 EXTENSION = "MultiScaleDeformableAttention"
@@ -74,7 +73,7 @@ def measure(problem, server, device):
         ours["deterministic"] = functools.partial(ops.ms_deform_attn, deterministic=True)
     connection = outboard.connect(server.address)
     times = {
-        name: [timing.on_server(direction)[1] for direction in passes(function, inputs)[1]]
+        name: [timing.of_calls(direction)[1] for direction in passes(function, inputs)[1]]
         for name, function in ours.items()
     }
     found = [with_gradients(function, inputs) for function in ours.values()]
@@ -107,7 +106,7 @@ def time_attention(options):
         ],
     }
     wrong = False
-    with local_server(f"--device={timing.SERVER_DEVICES[device]}") as server:
+    with timing.server_for(options) as server:
         for title, problems in groups.items():
             print(f"\nms_deform_attn, {title}, µs forward / backward")
             speeds = {}

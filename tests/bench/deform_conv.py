@@ -9,7 +9,6 @@ import torch
 import outboard
 import outboard.torch as ops
 from bench import kernels, timing
-from outboard._commands.local_server import local_server
 from support import deformable
 
 LISTED = [
@@ -61,7 +60,7 @@ def measure(layer, dtype, device, server, peer):
     truth = deformable.results(deformable.deform_conv2d, arguments, torch.float64)
     errors = deformable.errors(deformable.results(ops.deform_conv2d, arguments), truth).values()
     wrong = not all(e < kernels.ERROR_LIMITS[str(dtype).removeprefix("torch.")] for e in errors)
-    ours = [timing.on_server(each)[1] for each in directions(ops.deform_conv2d, arguments)]
+    ours = [timing.of_calls(each)[1] for each in directions(ops.deform_conv2d, arguments)]
     connection.close()
     theirs = [timing.on(device, each) for each in directions(peer, arguments)]
     sizes = " ".join(f"{name} {value}" for name, value in cut_down(layer, device).items())
@@ -85,7 +84,7 @@ def time_deform_conv(options):
     sets = {f"Listed, {dtype}": [(layer, dtype) for layer in LISTED] for dtype in dtypes}
     print(f"\ndeform_conv2d, µs forward / backward: Outboard, {name}, speed, and relative error")
     any_wrong = False
-    with local_server(f"--device={timing.SERVER_DEVICES[options.device]}") as server:
+    with timing.server_for(options) as server:
         for title, layers in (sets | {f"Drawn from seed {options.seed}": drawn}).items():
             if rows := [measure(*each, options.device, server, peer) for each in layers]:
                 ratios, wrong = zip(*rows, strict=True)

@@ -14,7 +14,6 @@ import outboard
 import outboard.torch as ops
 from bench import compositions, filter_calls, peers, timing
 from bench.filter_problem import FilterProblem
-from outboard._commands.local_server import local_server
 
 CPU_ELEMENTS = 1 << 21  # Of the upsampled image.
 H100_MULTIPLY_ADDS = 30e6  # In float32, per microsecond.
@@ -29,7 +28,7 @@ def _in_float32(composition):
 class FilterTimer:
     """Adds to a row, in µs forward and backward:
 
-    kernels: Outboard's, measured inside the server. `routes` names them.
+    kernels: Outboard's, timed by the engine. `routes` names those of a server.
     outboard: What is compared with the peer. On the CPU it is a whole embedded call.
     other_layout: `kernels` for the same call in the other layout, if that is asked for.
     floor: The larger of the memory's time and that of the float32 multiply-adds.
@@ -84,15 +83,15 @@ class FilterTimer:
         return row
 
     def _time_outboard(self, row, problem, both_layouts):
-        def on_server(problem, routes):
-            y, forward = timing.on_server(lambda: problem.forward(ops), routes)
-            gradients, backward = timing.on_server(lambda: problem.backward(y), routes)
+        def by_engine(problem, routes):
+            y, forward = timing.of_calls(lambda: problem.forward(ops), routes)
+            gradients, backward = timing.of_calls(lambda: problem.backward(y), routes)
             row["faults"] += problem.faults(y, *gradients)
             return [forward, backward]
 
-        row["outboard"] = row["kernels"] = on_server(problem, row["routes"])
+        row["outboard"] = row["kernels"] = by_engine(problem, row["routes"])
         if both_layouts:
-            row["other_layout"] = on_server(problem.in_other_layout(), row["routes"])
+            row["other_layout"] = by_engine(problem.in_other_layout(), row["routes"])
         if not self._on_gpu:
             outboard.connect("embedded")
             try:
@@ -120,7 +119,7 @@ def measure_all(options, name, rows, both_layouts):
     path = options.figures / f"{name}.jsonl" if options.figures else os.devnull
     measured = []
     with (
-        local_server(f"--device={timing.SERVER_DEVICES[options.device]}") as server,
+        timing.server_for(options) as server,
         contextlib.closing(outboard.connect(server.address)),
         warnings.catch_warnings(action="ignore", category=RuntimeWarning),  # Of slow routes.
         open(path, "w", buffering=1) as lines,  # noqa: PTH123

@@ -8,7 +8,6 @@ import torch
 import outboard
 from bench import footprint, peers, report, timing
 from bench.workloads import Problem, all_rows
-from outboard._commands.local_server import local_server
 
 # Relative L2 error against the float32 composition. Rounding a position moves a few points into
 # the next cell, where the grid's gradient is another.
@@ -48,8 +47,8 @@ def deterministic():
 
 
 def time_served(problem):
-    y, forward = timing.on_server(lambda: problem.forward(problem.served))
-    gradients, backward = timing.on_server(lambda: problem.backward(y))
+    y, forward = timing.of_calls(lambda: problem.forward(problem.served))
+    gradients, backward = timing.of_calls(lambda: problem.backward(y))
     return (y, *gradients), (forward, backward)
 
 
@@ -75,12 +74,13 @@ def time_kernels(options):
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     print(f"Floors are at the measured copy rate, {copy_rate / 1e3:.0f} GB/s.")
     print("The plugin's times were recorded on an H100 (or H200).")
-    with local_server("--device=cuda:0") as server:
+    with timing.server_for(options) as server:
         connection = outboard.connect(server.address)
         for row in rows:
             measure(row, copy_rate, "eager" in options.peers)
         connection.close()
-        footprint.report(server)
+        if not options.embedded:
+            footprint.report(server)
     torch.cuda.empty_cache()
     composed = [
         row

@@ -9,7 +9,6 @@ import torch
 import outboard
 import outboard.torch as ops
 from bench import kernels, timing
-from outboard._commands.local_server import local_server
 from support import convolutions
 
 BATCH = 32
@@ -129,7 +128,7 @@ def measure(case, server, copy_rate):
     """In µs by direction: ours on the server, the floor, and the peers' in this process."""
     connection = outboard.connect(server.address)
     y, directions = passes(case.ours, case.inputs)
-    ours = [timing.on_server(direction)[1] for direction in directions]
+    ours = [timing.of_calls(direction)[1] for direction in directions]
     connection.close()
     floor = [(y.nbytes + sum(tensor.nbytes for tensor in case.inputs)) / copy_rate] * len(ours)
     outboard.connect("embedded")
@@ -151,7 +150,7 @@ def time_others(options):
     print(f"\n{'µs forward / backward':<72}", *(f"{column:>17}" for column in columns))
     layers = collections.defaultdict(list)
     with (
-        local_server("--device=cuda:0") as server,
+        timing.server_for(options) as server,
         torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False),
     ):
         for cases in convolution_cases, pooling_cases, cases_without_peers:
@@ -169,7 +168,7 @@ def time_others(options):
 
 def time_psroi(options):
     case = psroi_case(options.device)
-    with local_server(f"--device={timing.SERVER_DEVICES[options.device]}") as server:
+    with timing.server_for(options) as server:
         times = measure(case, server, timing.copy_rate(options.device))
     print(f"\n{'µs forward / backward':<72}", *(f"{c:>17}" for c in ("outboard", "floor")))
     print_row(f"{case.name} float32 {list(case.inputs[0].shape)}", times)

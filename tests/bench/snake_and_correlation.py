@@ -19,7 +19,6 @@ import outboard
 import outboard.torch as ops
 from bench import timing
 from bench.other_operators import passes
-from outboard._commands.local_server import local_server
 from outboard.compat._pytorch.overriding import IN_PLAIN_PYTORCH
 
 SIGNALS = (1, 768, 3752), (1, 96, 60032), (4, 192, 8192)
@@ -142,7 +141,7 @@ def times_of(function, case, timer):
 def measure(case, server, device):
     connection = outboard.connect(server.address)
     right = is_right(case)
-    ours = times_of(case.ours, case, lambda function: timing.on_server(function)[1])
+    ours = times_of(case.ours, case, lambda function: timing.of_calls(function)[1])
     connection.close()
     timer = functools.partial(timing.on, device)
     original, plain = (times_of(peer, case, timer) for peer in (case.original, case.plain))
@@ -168,7 +167,7 @@ def time_cases(name, listed, drawn, options):
     }
     any_wrong = False
     print(f"\n{name}, µs forward / backward: outboard, original, PyTorch")
-    with local_server(f"--device={timing.SERVER_DEVICES[options.device]}") as server:
+    with timing.server_for(options) as server:
         for title, cases in groups.items():
             rows = []
             for case in cases:

@@ -1,23 +1,26 @@
 """Microseconds of GPU time: the median of 7, from a cold L2 cache, without host time."""
 
+import contextlib
 import functools
 import os
 import statistics
 import time
 import timeit
+import types
 from unittest import mock
 
 import numpy as np
 import torch
 
+from outboard._commands.local_server import local_server
 from outboard._dispatch.repeated_calls import Shortcut
+from outboard._engines.embedded import Embedded
 from outboard._engines.served import protocol
 from outboard._engines.served.engine import Served
 from outboard._engines.served.host_staging import staged
 
 REPEATS = 7
 CPU_REPEATS = 3
-SERVER_DEVICES = {"cuda": "cuda:0", "cpu": "cpu"}
 FLUSH_BYTES = 128 << 20
 DELAY_CYCLES = 4_000_000  # Longer than autograd takes to enqueue a backward pass.
 
@@ -56,12 +59,21 @@ def on(device, function):
     return in_process(function) if torch.device(device).type == "cuda" else on_cpu(function)
 
 
-def on_server(function, routes=None):
-    """Has the server time, in the same way, each call that `function` makes.
+def server_for(options):
+    if options.embedded:
+        return contextlib.nullcontext(types.SimpleNamespace(address="embedded"))
+    return local_server("--device=cuda:0" if options.device == "cuda" else "--device=cpu")
 
-    The names of the kernels that it chooses are appended to `routes`.
+
+def of_calls(function, routes=None):
+    """Has the engine time, in the same way, each call that `function` makes.
+
+    The names of the kernels that a server chooses are appended to `routes`.
     """
-    times = []
+    times, run_embedded = [], Embedded.run_on_gpu
+
+    def embedded(*arguments):
+        times.append(in_process(lambda: run_embedded(*arguments)))
 
     def measure(engine, prepared, tensors, place_of, typical=statistics.median):
         call = protocol.call_message(prepared.signature, engine.token)
@@ -87,6 +99,7 @@ def on_server(function, routes=None):
 
     with (
         mock.patch.multiple(Served, run_on_gpu=on_gpu, run_on_host=on_host),
+        mock.patch.object(Embedded, "run_on_gpu", embedded),
         mock.patch.object(Shortcut, "run", Shortcut._run_in_full),
     ):
         return function(), sum(times)

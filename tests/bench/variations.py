@@ -5,9 +5,8 @@ import math
 import torch
 
 import outboard
-from bench import kernels, report
+from bench import kernels, report, timing
 from bench.workloads import Problem, all_rows
-from outboard._commands.local_server import local_server
 
 # Batch, how many times as wide, columns to add, and other changes to the row.
 VARIATIONS = {
@@ -53,7 +52,7 @@ def time_variations(options):
         f"\n{'Time per element, forward plus backward, over that as listed':<62}",
         *(f"{name:>10}" for name in VARIATIONS),
     )
-    with local_server("--device=cuda:0") as server:
+    with timing.server_for(options) as server:
         connection = outboard.connect(server.address)
         for listed in largest_of_each_kind():
             costs = []

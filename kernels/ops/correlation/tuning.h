@@ -1,4 +1,4 @@
-// The sizes of correlation's tiles. The GPU's have not been measured.
+// The sizes of correlation's tiles. The GPU's are reasoned, not found by a search.
 #pragma once
 
 #include <cstdint>

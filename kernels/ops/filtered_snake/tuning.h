@@ -1,4 +1,4 @@
-// The sizes of the pieces that filtered_snake works on. The GPU's have not been measured.
+// The sizes of filtered_snake's pieces. The GPU's are reasoned, not found by a search.
 #pragma once
 
 namespace outboard::snake::tuning {

@@ -1,4 +1,4 @@
-// For the CUDA kernels. These follow from an H100's sizes, and have not been measured.
+// For the CUDA kernels. These follow from an H100's sizes, and were not found by a search.
 #pragma once
 
 namespace outboard::ms_deform_attn::tuning {

@@ -110,17 +110,17 @@ __device__ __forceinline__ void AddFilteredRow(Pixel<N> (&sums)[V.item_x], const
 
 // Reads each sample of the item's window once, by `load(row, column)`, and hands each output to
 // `store(y, x, pixel)` as soon as it is complete. Unrolling makes every index a constant.
-template <Variant V, bool kSeparable, int N, class Load, class Store>
+template <Variant V, bool kSeparable, class Load, class Store>
 __device__ __forceinline__ void FilterItem(const float* taps, Load load, Store store) {
   constexpr int kRows = V.Window(V.item_y);
   constexpr int kColumns = V.Window(V.item_x);
-  Pixel<N> sums[V.item_y][V.item_x] = {};
+  Pixel<1> sums[V.item_y][V.item_x] = {};
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    Pixel<N> samples[kColumns];
+    Pixel<1> samples[kColumns];
 #pragma unroll
     for (int column = 0; column < kColumns; ++column) samples[column] = load(row, column);
-    Pixel<N> across[V.item_x] = {};
+    Pixel<1> across[V.item_x] = {};
     if constexpr (kSeparable) AddFilteredRow<V>(across, taps, samples);
 #pragma unroll
     for (int y = 0; y < V.item_y; ++y) {

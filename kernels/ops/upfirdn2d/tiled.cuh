@@ -175,7 +175,7 @@ __global__ void __launch_bounds__(tuning::kMostThreads)
         column_masks[column] = MaskWithin(left + column, work.x.in);
       }
       T* target = out.shared + (own_plane * work.y.out + out_top) * work.x.out + out_left;
-      FilterItem<V, kSeparable, 1>(
+      FilterItem<V, kSeparable>(
           taps,
           [&](int row, int column) -> Pixel<1> {
             const unsigned row_mask = MaskWithin(top + row, in.rows.size);
