@@ -249,7 +249,7 @@ def counting_calls():
 
 
 def main(repository, kind, device, precision, way, draws, output):
-    pacing.end_after(100 if device == "cuda" else 280)
+    pacing.end_after(150 if device == "cuda" else 280)
     warnings.simplefilter("ignore")
     sys.dont_write_bytecode = True
     sys.path.insert(0, repository)

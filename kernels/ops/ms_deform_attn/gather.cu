@@ -31,7 +31,8 @@ using Pixels = Pack<int, kTaps>;
 OUTBOARD_INLINE unsigned PostsOf(unsigned threads) { return threads / kLanesPerRow * kPostsPerRow; }
 
 struct Division {
-  Blocks<3> blocks;
+  Blocks<4> blocks;
+  int channel_parts;
   Divisor<int> points;
 };
 
@@ -45,13 +46,14 @@ class Lane {
 
   __device__ __forceinline__ Lane(const Task<T>& task, const Division& division)
       : task_(task), division_(division) {
-    const auto [batch, tile, head] = division.blocks.OfThisBlock();
+    const auto [batch, tile, head, part] = division.blocks.OfThisBlock();
     const int position = tile * static_cast<int>(blockDim.x / kLanesPerRow) + RowInBlock();
     // A row beyond the last repeats it and writes nothing, so that warps stay whole.
     writes_ = position < task.sizes.queries;
     const int query = QueryAt(min(position, task.sizes.queries - 1), task.sizes, task.levels);
     row_ = task.RowAt(batch, query, head);
     head_ = task.value + task.HeadAt(batch, head);
+    part_ = part;
   }
 
   __device__ __forceinline__ static int Index() {
@@ -59,6 +61,7 @@ class Lane {
   }
   __device__ __forceinline__ static int FirstPost() { return RowInBlock() * kPostsPerRow; }
   __device__ __forceinline__ bool writes() const { return writes_; }
+  __device__ __forceinline__ int part() const { return part_; }
 
   // Of the lane's own sample, in the round that starts with the row's sample `first`.
   __device__ __forceinline__ bool HasSample(int first) const {
@@ -105,6 +108,7 @@ class Lane {
   const Task<T>& task_;
   const Division& division_;
   bool writes_;
+  int part_;
   int64_t row_;
   const T* head_;
   int channel_ = 0;
@@ -128,7 +132,8 @@ __global__ void __launch_bounds__(kMostThreads, tuning::kGatheringBlocksPerSm)
   Weights* weights = all_weights + L::FirstPost();
 
   L lane(task, division);
-  for (int c = 0; c < task.sizes.channels; c += kLanesPerRow * kWidth) {
+  constexpr int kStep = kLanesPerRow * kWidth;
+  for (int c = lane.part() * kStep; c < task.sizes.channels; c += division.channel_parts * kStep) {
     lane.TakeChannels(c);
     typename L::Sum sums[kWidth] = {};
     for (int first = 0; first < task.samples(); first += kLanesPerRow) {
@@ -234,7 +239,8 @@ __global__ void __launch_bounds__(kMostThreads, tuning::kGatheringBlocksPerSm)
 
 template <class T, int kWidth>
 void LaunchWith(const Plan& plan, const Task<T>& task, cudaStream_t stream) {
-  const Division division = {Blocks<3>(GatheringBlocks(plan)),
+  const Dims blocks = GatheringBlocks(plan);
+  const Division division = {Blocks<4>(blocks), static_cast<int>(blocks[3]),
                              Divisor(std::max(plan.sizes.points, 1))};
   const auto threads = static_cast<unsigned>(GatheringThreads(plan.sizes));
   const size_t post_bytes = sizeof(Pixels) + (plan.gradient ? 0 : kTaps * sizeof(Compute<T>));

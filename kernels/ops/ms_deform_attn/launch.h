@@ -29,7 +29,11 @@ constexpr int TileQueries(int64_t element_bytes) {
 
 inline Dims GatheringBlocks(const Plan& plan) {
   const Sizes& sizes = plan.sizes;
-  return {sizes.batch, CeilDiv(sizes.queries, GatheringThreads(sizes) / kLanesPerRow), sizes.heads};
+  const int64_t tiles = CeilDiv(sizes.queries, GatheringThreads(sizes) / kLanesPerRow);
+  // Few rows of many channels would leave the GPU idle. A gradient needs its row's whole sum.
+  const int64_t room = tuning::kFewBlocks / std::max<int64_t>(sizes.batch * tiles * sizes.heads, 1);
+  const int64_t parts = std::min<int64_t>(room, CeilDiv(sizes.channels, kTileChannels));
+  return {sizes.batch, tiles, sizes.heads, plan.gradient ? 1 : std::max<int64_t>(parts, 1)};
 }
 
 inline Dims ScatteringBlocks(const Plan& plan) {

@@ -10,6 +10,7 @@ inline constexpr int kPatchHeight = 8;
 // a small call still spreads over the GPU.
 inline constexpr int kThreadsOnPixels = 512;
 inline constexpr int kThreadsElsewhere = 128;
+inline constexpr int kFewBlocks = 512;           // Below this, they share out the channels too.
 inline constexpr int kGatheringBlocksPerSm = 2;  // Caps the registers.
 inline constexpr int kSamplesTogether = 2;       // Whose taps are loaded before any is used.
 
