@@ -6,7 +6,7 @@ target_include_directories(outboard_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURR
 target_link_libraries(outboard_client PUBLIC outboard_types PRIVATE outboard_common outboard_proto)
 
 # The client's end of the lane. It contains no gRPC or protobuf.
-file(GLOB lane_sources CONFIGURE_DEPENDS native/lane/*.cc native/lane/*.cu)
+file(GLOB lane_sources CONFIGURE_DEPENDS native/lane/*.cc)
 add_library(outboard_lane STATIC ${lane_sources})
 target_link_libraries(outboard_lane PUBLIC outboard_kernels)
 

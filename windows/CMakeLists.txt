@@ -28,11 +28,10 @@ endforeach()
 set(host_flags -I${root} -isystem${PROJECT_SOURCE_DIR}/include -isystem${borrowed} -isystem${toolkit}/include)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${root}/kernels/*.cc ${root}/client/native/*.cc)
-file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ${root}/kernels/*.cu ${root}/client/native/*.cu)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS ${root}/kernels/*.cu)
 list(APPEND sources cuda_runtime.cc)
 if(WIN32)
   list(FILTER sources EXCLUDE REGEX "_linux\\.cc$|/native/lane/")
-  list(FILTER cuda_sources EXCLUDE REGEX "/native/lane/")
   list(APPEND sources host.cc system.cc)
   # Bit-fields must lie as they do in the device code.
   list(APPEND host_flags -mno-ms-bitfields -include${PROJECT_SOURCE_DIR}/include/prelude.h)

@@ -120,26 +120,6 @@ cudaError_t cudaLaunchKernel(const void* stub, dim3 blocks, dim3 threads, void**
   });
 }
 
-// For the lanes of the twin on Linux.
-cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* stub,
-                                void** arguments) {
-  static_assert(sizeof(cudaLaunchAttribute) == sizeof(CUlaunchAttribute));
-  const auto& [blocks, threads, shared_bytes, stream, attributes, count] = *launch;
-  const CUlaunchConfig config = {blocks.x,
-                                 blocks.y,
-                                 blocks.z,
-                                 threads.x,
-                                 threads.y,
-                                 threads.z,
-                                 static_cast<unsigned>(shared_bytes),
-                                 stream,
-                                 reinterpret_cast<CUlaunchAttribute*>(attributes),
-                                 count};
-  return WithFunction(stub, [&](CUfunction function) {
-    return DRIVER(cuLaunchKernelEx, &config, function, arguments, nullptr);
-  });
-}
-
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* stub) {
   return WithFunction(stub, [&](CUfunction function) {
     cudaError_t failure = cudaSuccess;

@@ -80,8 +80,8 @@ void Caller::OpenLane(bool gpu) {
   const Descriptor file(native::MakeRingFile());
   lane_socket_ = attachment_->OpenLane(file, gpu);
   if (gpu) {
-    gpu_lane_ = std::make_unique<native::GpuLaneWriter>(
-        PrimaryContext(gpu_->gpu()), lane_socket_.get(), file.get(), channel_.info().mps());
+    gpu_lane_ = std::make_unique<native::GpuLaneWriter>(PrimaryContext(gpu_->gpu()),
+                                                        lane_socket_.get(), file.get());
     lane_ = &gpu_lane_->writer();
   } else {
     lane_ = &host_lane_.emplace(lane_socket_.get(), file.get());

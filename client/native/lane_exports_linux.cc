@@ -77,10 +77,9 @@ int outboard_link_wants_lane(OutboardLink* link, int gpu, void* stream, bool* wa
   });
 }
 
-int outboard_link_add_gpu_lane(OutboardLink* link, int gpu, int socket, int file,
-                               bool server_under_mps) {
+int outboard_link_add_gpu_lane(OutboardLink* link, int gpu, int socket, int file) {
   return StatusOf([&] {
-    (*link)->lanes().Add(gpu, socket, file, server_under_mps);
+    (*link)->lanes().Add(gpu, socket, file);
     EvictWhenOutOfMemory(*link);
   });
 }

@@ -104,8 +104,7 @@ int outboard_link_add_staging_lane(OutboardLink* link, int socket, int file, uin
 int outboard_link_drop_staging_lane(OutboardLink* link, uint64_t bytes);
 // Whether the stream lacks a lane and the link can take another.
 int outboard_link_wants_lane(OutboardLink* link, int gpu, void* stream, bool* wanted);
-int outboard_link_add_gpu_lane(OutboardLink* link, int gpu, int socket, int file,
-                               bool server_under_mps);
+int outboard_link_add_gpu_lane(OutboardLink* link, int gpu, int socket, int file);
 // Gives the region and offset of GPU memory, or else OUTBOARD_NOT_YET and a piece to register: its
 // identity, base, size, range's base and size, and whether it has a legacy IPC handle.
 int outboard_link_locate(OutboardLink* link, uint64_t address, uint64_t bytes, uint64_t* found);

@@ -55,7 +55,7 @@ allocator.can_allocate.restype, allocator.can_allocate.argtypes = ctypes.c_bool,
 engine, library = outboard.connect(sys.argv[1])._engine(), native.library()
 with engine._lanes._opening(gpu=False) as (lane, ring):
     link = engine._lanes.handle
-    native.finished(library.outboard_link_add_gpu_lane(link, 0, lane.socket.fileno(), ring, False))
+    native.finished(library.outboard_link_add_gpu_lane(link, 0, lane.socket.fileno(), ring))
 block = shared_memory.block_at((memory := outboard.shared_empty(4)).ctypes.data)
 
 def evicts(has_ipc_handle, action, *arguments):

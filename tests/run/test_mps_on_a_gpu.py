@@ -14,6 +14,7 @@ from run.launching import (
     OUTBOARD,
     RUN,
     finish,
+    is_stopped,
     process_named,
     processes_of_this_test,
     remains,
@@ -84,6 +85,48 @@ def test_killed_supervisor_leaves_no_daemon():
         await_training(run)
         os.kill(process_named("run-supervisor"), signal.SIGKILL)
         assert (run.wait(100), remains()) == (-signal.SIGKILL, [])
+
+
+BESIDE_A_CALL = """
+import ctypes, time, torch, outboard.torch as ops
+from ctypes import byref, c_void_p
+x, other = torch.ones(3, device="cuda"), torch.cuda.Stream()
+driver, module, kernel = ctypes.CDLL("libcuda.so.1"), c_void_p(), c_void_p()
+ptx = b".version 7.0\\n.target sm_60\\n.address_size 64\\n.visible .entry nothing() { ret; }"
+assert not driver.cuModuleLoadData(byref(module), ptx)
+assert not driver.cuModuleGetFunction(byref(kernel), module, b"nothing")
+card = torch.cuda.get_device_properties(0)
+blocks = card.multi_processor_count * card.max_threads_per_multi_processor // 512
+
+def fill_the_gpu():
+    stream = c_void_p(other.cuda_stream)
+    assert not driver.cuLaunchCooperativeKernel(kernel, blocks, 1, 1, 512, 1, 1, 0, stream, None)
+    other.synchronize()
+
+fill_the_gpu()
+ops.bias_act(x, gain=2).sum().item()
+print("ready", flush=True)
+input()
+y = ops.bias_act(x, gain=2)
+time.sleep(0.2)
+fill_the_gpu()
+print("the call is done:", torch.cuda.current_stream().query(), flush=True)
+print(y.sum().item())
+"""
+
+
+def test_waiting_call_leaves_the_whole_gpu_to_other_kernels():
+    with started(*RUN, sys.executable, "-c", BESIDE_A_CALL, terminal=True) as run:
+        run.expect("ready\n", START_SECONDS)
+        os.kill(server := process_named("outboard-server"), signal.SIGSTOP)
+        try:
+            assert eventually(lambda: is_stopped(server))
+            run.type("\n")
+            run.expect("the call is done: False\n")
+        finally:
+            os.kill(server, signal.SIGCONT)
+        run.expect("6.0\n")
+        assert (run.wait(100), remains()) == (0, [])
 
 
 def test_summary_names_the_path():

@@ -1,13 +1,13 @@
 #include "client/native/lane/gpu_lane_writer.h"
 
+#include <array>
 #include <thread>
 
-#include "client/native/lane/hand_off.h"
 #include "kernels/cuda/context.h"
 
 namespace outboard::native {
 
-GpuLaneWriter::GpuLaneWriter(CUcontext context, int socket, int file, bool server_under_mps)
+GpuLaneWriter::GpuLaneWriter(CUcontext context, int socket, int file)
     : writer_(socket, file), context_(context) {
   const ContextScope scope(context_);
   void* ring = &writer_.header();
@@ -15,7 +15,6 @@ GpuLaneWriter::GpuLaneWriter(CUcontext context, int socket, int file, bool serve
                                          CU_MEMHOSTREGISTER_DEVICEMAP),
               "pinning a lane's flags");
   Driver().cuMemHostGetDevicePointer(&ring_on_gpu_, ring, 0);
-  by_kernel_ = server_under_mps && CanHandOffByKernel();
 }
 
 GpuLaneWriter::~GpuLaneWriter() {
@@ -25,11 +24,21 @@ GpuLaneWriter::~GpuLaneWriter() {
   Driver().cuMemHostUnregister(&writer_.header());
 }
 
+// No kernel may do the waiting. docs/architecture.md says why, under "The hand-off".
 void GpuLaneWriter::Enqueue(CUstream stream, uint32_t call) {
-  const HandOff hand_off = {ring_on_gpu_ + offsetof(ring::Header, ready),
-                            ring_on_gpu_ + offsetof(ring::Header, done), call};
+  std::array<CUstreamBatchMemOpParams, 2> operations = {};
+  auto& raise = operations[0].writeValue;
+  raise.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+  raise.address = ring_on_gpu_ + offsetof(ring::Header, ready);
+  raise.value = call;
+  auto& wait = operations[1].waitValue;
+  wait.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
+  wait.address = ring_on_gpu_ + offsetof(ring::Header, done);
+  wait.value = call;
+  wait.flags = CU_STREAM_WAIT_VALUE_GEQ;
   try {
-    by_kernel_ ? hand_off.ByKernel(stream) : hand_off.ByStreamOperations(stream);
+    CheckDriver(Driver().cuStreamBatchMemOp(stream, operations.size(), operations.data(), 0),
+                "ordering a call on its stream");
   } catch (const Error&) {
     // A later call's flag would start this one, on memory that the caller has by then reused.
     writer_.Close();
@@ -49,9 +58,9 @@ GpuLaneWriters::Turn::~Turn() {
   --lane_->users_;
 }
 
-void GpuLaneWriters::Add(int gpu, int socket, int file, bool server_under_mps) {
+void GpuLaneWriters::Add(int gpu, int socket, int file) {
   CUcontext context = PrimaryContext(gpu);
-  auto lane = std::make_unique<GpuLaneWriter>(context, socket, file, server_under_mps);
+  auto lane = std::make_unique<GpuLaneWriter>(context, socket, file);
   const Lock lock(mutex_);
   if (full()) return;
   context_ = context;

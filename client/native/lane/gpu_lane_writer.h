@@ -19,7 +19,7 @@ namespace outboard::native {
 // A ring whose flags the GPU can reach.
 class GpuLaneWriter {
  public:
-  GpuLaneWriter(CUcontext context, int socket, int file, bool server_under_mps);
+  GpuLaneWriter(CUcontext context, int socket, int file);
   GpuLaneWriter(const GpuLaneWriter&) = delete;
   GpuLaneWriter& operator=(const GpuLaneWriter&) = delete;
   ~GpuLaneWriter();
@@ -35,7 +35,6 @@ class GpuLaneWriter {
   RingWriter writer_;
   CUcontext context_;
   CUdeviceptr ring_on_gpu_ = 0;
-  bool by_kernel_ = false;
   // Held by a Turn from publishing a call to enqueueing its flags, so that both keep one order.
   Mutex turn_;
   // The Turns that hold or await `turn_`. Whoever reads 0 also sees the calls that they published.
@@ -68,7 +67,7 @@ class GpuLaneWriters {
   }
   bool full() const { return count_ == lanes_.size(); }
 
-  void Add(int gpu, int socket, int file, bool server_under_mps);
+  void Add(int gpu, int socket, int file);
   // The context must be current.
   Turn Take(CUstream stream);
 

@@ -47,7 +47,7 @@ _LANE_FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "link_add_staging_lane": (c_int, c_void_p, c_int, c_int, c_uint64, c_void_p, c_uint64),
     "link_drop_staging_lane": (c_int, c_void_p, c_uint64),
     "link_wants_lane": (c_int, c_void_p, c_int, c_void_p, c_void_p),
-    "link_add_gpu_lane": (c_int, c_void_p, c_int, c_int, c_int, c_bool),
+    "link_add_gpu_lane": (c_int, c_void_p, c_int, c_int, c_int),
     "link_locate": (c_int, c_void_p, c_uint64, c_uint64, c_void_p),
     "link_remember": (None, c_void_p, c_uint64, c_uint64, c_uint64),
     "link_sweep": (c_int, c_void_p),

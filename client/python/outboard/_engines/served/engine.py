@@ -73,7 +73,7 @@ class Served(Engine):
         self.attachment = AttachmentClient(self.address, path, self._timeout)
         parts.append(self.attachment)
         self._token = self.attachment.token
-        self._lanes = ClientLanes(self.attachment, self.info.mps)
+        self._lanes = ClientLanes(self.attachment)
         parts.append(self._lanes)
 
     @property

@@ -51,9 +51,8 @@ class _HostLane:
 class ClientLanes:
     """Thread-safe. `handle` is the native library's link. Make it in a shelter."""
 
-    def __init__(self, attachment: AttachmentClient, server_under_mps: bool) -> None:
+    def __init__(self, attachment: AttachmentClient) -> None:
         self._attachment = attachment
-        self._server_under_mps = server_under_mps
         self._conversations: weakref.WeakSet[Conversation] = weakref.WeakSet()
         self._idle_host_lanes: list[_HostLane] = []
         self._used_natively: list[Conversation] = []
@@ -167,9 +166,7 @@ class ClientLanes:
             self._used_natively.append(conversation)
             socket = conversation.socket.fileno()
             native.finished(
-                native.library().outboard_link_add_gpu_lane(
-                    self.handle, gpu, socket, ring_file, self._server_under_mps
-                )
+                native.library().outboard_link_add_gpu_lane(self.handle, gpu, socket, ring_file)
             )
 
     @contextlib.contextmanager
