@@ -104,12 +104,14 @@ def test_each_layer_is_one_call_and_images_stay_channels_last(load, calls, monke
     assert_as_without_us(networks, monkeypatch)
 
 
-@pytest.mark.parametrize("value", ["0", ""])
-def test_they_are_off_unless_asked_for(load, monkeypatch, value):
-    monkeypatch.setenv("OUTBOARD_LAYERS", value)
-    assert not {"cpu"} & switch.devices()
-    if not switch.devices():
-        assert load().Conv2dLayer.forward.__globals__["__name__"] == "networks.stored"
+def test_by_default_they_are_for_a_gpu_only(monkeypatch):
+    monkeypatch.delenv("OUTBOARD_LAYERS", raising=False)
+    assert switch.devices() == {"cuda"}
+
+
+def test_one_variable_turns_them_off(load, monkeypatch):
+    monkeypatch.setenv("OUTBOARD_LAYERS", "0")
+    assert load().Conv2dLayer.forward.__globals__["__name__"] == "networks.stored"
 
 
 @pytest.mark.parametrize("watched", ["b4", "b8", "b4.conv0", "b8.conv1"])
