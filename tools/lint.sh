@@ -35,6 +35,14 @@ tidy_cuda=(-x cuda -std=c++20 -I. -idirafter build/lint --cuda-host-only -nocuda
   --cuda-path="$(dirname "$(dirname "$(realpath "$CUDACXX")")")" -Wno-unknown-cuda-version)
 sources cu | xargs -P "$(nproc)" -I FILE \
   clang-tidy-22 --quiet --checks="$cuda_checks" FILE -- "${tidy_cuda[@]}"
-sources cc | grep -vE '^(tests/fuzz|tests/windows|windows)/' | xargs -P "$(nproc)" -n 1 clang-tidy-22 --quiet -p build
+# The standard headers are a third of a small file's time, so they are read once.
+printf '#include <%s>\n' algorithm array atomic chrono cmath filesystem functional map memory mutex \
+  optional span sstream string thread unordered_map variant vector >build/lint/standard.h
+same_flags=(--target=x86_64-linux-gnu -std=gnu++20 -O3 -fPIC)
+clang++-22 "${same_flags[@]}" -DNDEBUG -fpch-instantiate-templates -x c++-header build/lint/standard.h \
+  -o build/lint/standard.pch
+same_flags+=(-include-pch "$PWD/build/lint/standard.pch")
+sources cc | grep -vE '^(tests/fuzz|tests/windows|windows)/' |
+  xargs -P "$(nproc)" -n 1 clang-tidy-22 --quiet -p build "${same_flags[@]/#/--extra-arg=}"
 clang-tidy-22 --quiet -p build/sanitized --extra-arg=-idirafter"$(clang++-19 -print-resource-dir)/include" \
   tests/fuzz/*.cc

@@ -116,7 +116,7 @@ configure_sanitized() {
 
 # After `build ON`.
 install_linters() {
-  install_system_packages clang-format-19 clang-tidy-22 shellcheck
+  install_system_packages clang-22 clang-format-19 clang-tidy-22 shellcheck
   configure_sanitized # The fuzzers are built only there.
 }
 
