@@ -15,8 +15,9 @@ from torch.nn import functional
 
 import outboard
 from outboard._adapters.torch import eager, pruning
+from outboard._core.errors import error_for, lost_server
 from outboard.compat import _digests
-from outboard.compat._layers import constants, recognising, serving, switch
+from outboard.compat._layers import constants, readiness, recognising, serving, switch
 from support import layer_repositories as imitations
 from support import repositories
 
@@ -36,6 +37,7 @@ def load(repository, known_versions, pass_for, monkeypatch):
     monkeypatch.setattr(_digests, "of_syntax", lambda node: aliases.get(d := of_syntax(node), d))
     monkeypatch.setenv("OUTBOARD_LAYERS", "1")
     monkeypatch.setattr(serving, "_DEVICES", switch.devices())
+    monkeypatch.setattr(serving, "_ASKED_FOR", switch.is_set())
     monkeypatch.setattr(pruning, "vetoes", [])
     with contextlib.closing(outboard.connect("embedded")):
         yield lambda source=NETWORKS: import_module("torch_utils.persistence").load(source)
@@ -107,6 +109,29 @@ def test_each_layer_is_one_call_and_images_stay_channels_last(load, calls, monke
 def test_by_default_they_are_for_a_gpu_only(monkeypatch):
     monkeypatch.delenv("OUTBOARD_LAYERS", raising=False)
     assert switch.devices() == {"cuda"}
+
+
+@pytest.mark.parametrize("code", ["FAILED_PRECONDITION", "UNIMPLEMENTED"])
+def test_by_default_they_leave_out_an_engine_that_cannot_convolve(load, monkeypatch, caplog, code):
+    refusal = mock.Mock(side_effect=error_for(code, "cuDNN 9 is missing"))
+    for name in "conv2d_resample", "modulated_conv2d":
+        monkeypatch.setattr(outboard.torch, name, refusal)
+    monkeypatch.setattr(serving, "_ASKED_FOR", False)
+    monkeypatch.setenv("_OUTBOARD_SAID", "")
+    assert_as_without_us(load(), monkeypatch)
+    assert refusal.call_count == 1
+    assert caplog.text.count("leaves the layers to PyTorch, because a trial failed: cuDNN 9") == 1
+
+
+def test_a_lost_server_is_not_taken_for_one_that_cannot_convolve(load, monkeypatch):
+    monkeypatch.setattr(outboard.torch, "conv2d_resample", mock.Mock(side_effect=lost_server("a")))
+    monkeypatch.setattr(serving, "_ASKED_FOR", False)
+    with pytest.raises(ConnectionError):
+        trained(load())
+
+
+def test_each_engine_passes_the_trial(engine, device):
+    assert readiness.can_run_layers(torch.zeros(1, device=device).device)
 
 
 def test_one_variable_turns_them_off(load, monkeypatch):

@@ -13,11 +13,11 @@ from typing import Any
 import torch
 
 from outboard._adapters.torch import private, pruning
-from outboard.compat._layers import switch
+from outboard.compat._layers import readiness, switch
 from outboard.compat._layers.versions import Definition
 from outboard.compat._pytorch.overriding import override
 
-_DEVICES = switch.devices()
+_DEVICES, _ASKED_FOR = switch.devices(), switch.is_set()
 _PLAIN_TYPES = torch.Tensor, torch.nn.Parameter
 _SIXTEEN_BITS = torch.float16, torch.bfloat16
 _FIRST_CUDNN_9 = 90000
@@ -106,8 +106,10 @@ def is_served(x: Any, axes: int | None = 4) -> bool:
     if type(x) not in _PLAIN_TYPES or axes not in (x.ndim, None) or not x.numel():
         return False
     if x.is_cuda:
-        return "cuda" in _DEVICES and torch.backends.cudnn.enabled and _has_cudnn_9()
-    return x.is_cpu and "cpu" in _DEVICES
+        is_on = "cuda" in _DEVICES and torch.backends.cudnn.enabled and _has_cudnn_9()
+    else:
+        is_on = x.is_cpu and "cpu" in _DEVICES
+    return is_on and (_ASKED_FOR or readiness.can_run_layers(x.device))
 
 
 def suits(weights: Any, dtype: torch.dtype) -> bool:

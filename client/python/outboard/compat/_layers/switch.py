@@ -2,11 +2,16 @@
 
 import os
 
-# Without OUTBOARD_LAYERS. PyTorch's own convolutions are faster on the CPU.
+_VARIABLE = "OUTBOARD_LAYERS"
+# PyTorch's own convolutions are faster on the CPU.
 _BY_DEFAULT = frozenset(("cuda",))
 
 
+def is_set() -> bool:
+    return bool(os.environ.get(_VARIABLE))
+
+
 def devices() -> frozenset[str]:
-    if not (value := os.environ.get("OUTBOARD_LAYERS")):
+    if not is_set():
         return _BY_DEFAULT
-    return frozenset() if value == "0" else frozenset(("cpu", "cuda"))
+    return frozenset() if os.environ[_VARIABLE] == "0" else frozenset(("cpu", "cuda"))
