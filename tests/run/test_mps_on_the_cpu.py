@@ -21,7 +21,16 @@ ending.GRACE_SECONDS = 1
 """
 RUN = run_after(PRETEND, "--server-flags=--device=cpu")
 JOIN = 'echo $$ >> "$FAKE_MPS/clients"; echo ready; exec sleep 100'
-CLIENT = "sh", "-c", JOIN
+# Not a shell, which still catches SIGINT when it says that it is ready.
+WITHOUT_HANDLERS = """
+import os, signal, time
+signal.signal(signal.SIGINT, signal.SIG_DFL)
+with open(os.environ["FAKE_MPS"] + "/clients", "a") as clients:
+    print(os.getpid(), file=clients)
+print("ready", flush=True)
+time.sleep(100)
+"""
+CLIENT = sys.executable, "-ISc", WITHOUT_HANDLERS
 # Where the start-up hook would wait for the GPU, this says so.
 PYTHON_CLIENT = """
 import signal, time
