@@ -53,11 +53,13 @@ function(add_suite name library)
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE ${library} GTest::gmock_main)
   target_precompile_headers(${name} REUSE_FROM ${library})
-  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   # The driver and the sanitizers want the same addresses.
-  set_tests_properties(
-    ${name} PROPERTIES TIMEOUT 900 ENVIRONMENT
-    "CUDA_VISIBLE_DEVICES=;OUTBOARD_TEST_EFFORT=0.1;OUTBOARD_SERVER=$<TARGET_FILE:outboard-server>")
+  set(variables CUDA_VISIBLE_DEVICES= OUTBOARD_TEST_EFFORT=0.1 OUTBOARD_SERVER=$<TARGET_FILE:outboard-server>)
+  foreach(shard 0 1) # For two cores.
+    add_test(NAME ${name}-${shard} COMMAND ${name} --gtest_brief=1)
+    set_tests_properties(${name}-${shard} PROPERTIES TIMEOUT 900 ENVIRONMENT
+                         "${variables};GTEST_TOTAL_SHARDS=2;GTEST_SHARD_INDEX=${shard}")
+  endforeach()
 endfunction()
 
 add_executable(outboard-server ${root}/server/main.cc)
