@@ -109,6 +109,8 @@ def test_each_layer_is_one_call_and_images_stay_channels_last(load, calls, monke
 def test_by_default_they_are_for_a_gpu_only(monkeypatch):
     monkeypatch.delenv("OUTBOARD_LAYERS", raising=False)
     assert switch.devices() == {"cuda"}
+    monkeypatch.setenv("OUTBOARD_LAYERS", "")
+    assert (switch.devices(), switch.is_set()) == ({"cuda"}, False)
 
 
 @pytest.mark.parametrize("code", ["FAILED_PRECONDITION", "UNIMPLEMENTED"])

@@ -11,7 +11,7 @@ from outboard._core.errors import Error
 from outboard._dispatch import connection
 from outboard.compat._notices import say_once
 
-_PASSING = ConnectionError, MemoryError, TimeoutError
+_TRANSIENT = ConnectionError, MemoryError, TimeoutError
 _answers: dict[torch.device, tuple[int, bool]] = {}  # With the connections' generation.
 
 
@@ -34,7 +34,7 @@ def _obstacle_on(device: torch.device) -> str | None:
     x = torch.zeros(8, 8, 3, 3, dtype=torch.float16, device=device)
     try:
         ops.conv2d_resample(x, x, padding=1)
-    except _PASSING:
+    except _TRANSIENT:
         raise
     except Error as error:
         return f"a trial failed: {error}"
