@@ -34,7 +34,7 @@ windows_twin() {
   cmake -S windows -B build/windows/twin -G Ninja --log-level=WARNING -D CMAKE_BUILD_TYPE=Release \
     -D CMAKE_CXX_COMPILER=clang++-22 -D OUTBOARD_WINDOWS_BUILD="$PWD/$WINDOWS_BUILD" "${settings[@]}"
   cmake --build build/windows/twin
-  say "Built build/windows/twin/liboutboard_native.so"
+  say "Built liboutboard_native.so and kernel-tests in build/windows/twin"
 }
 
 # Makes build/windows/$1, a Python for Windows. The other arguments tell pip what to put into it.

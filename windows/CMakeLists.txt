@@ -49,6 +49,14 @@ target_compile_options(outboard_native PRIVATE ${host_flags})
 if(NOT WIN32)
   target_link_options(outboard_native PRIVATE -static-libstdc++ -static-libgcc LINKER:--no-undefined
                       LINKER:--version-script=${root}/client/native/exports.map)
+
+  find_package(GTest REQUIRED)
+  file(GLOB tests CONFIGURE_DEPENDS ${root}/tests/kernels/*.cc)
+  list(FILTER sources INCLUDE REGEX "/cuda/kernels/.*\\.o$")
+  add_executable(kernel-tests ${tests} ${root}/tests/windows/twin_test_runtime.cc ${sources}
+                              $<FILTER:$<TARGET_OBJECTS:outboard_native>,EXCLUDE,/client/native/>)
+  target_compile_options(kernel-tests PRIVATE ${host_flags})
+  target_link_libraries(kernel-tests PRIVATE GTest::gmock_main)
   return()
 endif()
 
