@@ -12,22 +12,10 @@
 
 #include "kernels/cpu/mutex.h"
 #include "kernels/cuda/driver.h"
+#include "windows/driver_call.h"
 
 namespace outboard {
 namespace {
-
-template <class Function, class... Arguments>
-cudaError_t CallIfPresent(Function* function, Arguments... arguments) {
-  if (function == nullptr) return cudaErrorInsufficientDriver;
-  return static_cast<cudaError_t>(function(arguments...));
-}
-
-// Calls the driver's function, which is looked up once.
-#define DRIVER(name, ...)                    \
-  [&] {                                      \
-    static OUTBOARD_DRIVER_FUNCTION(name);   \
-    return CallIfPresent(name, __VA_ARGS__); \
-  }()
 
 // The device code of one source file. It is loaded when one of its kernels is first needed.
 struct Module {

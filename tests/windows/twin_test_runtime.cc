@@ -3,14 +3,9 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/cuda/driver.h"
+#include "windows/driver_call.h"
 
 using namespace outboard;
-
-#define DRIVER(name, ...)                               \
-  [&] {                                                 \
-    static OUTBOARD_DRIVER_FUNCTION(name);              \
-    return static_cast<cudaError_t>(name(__VA_ARGS__)); \
-  }()
 
 // Each test asks this first. So here it gets its context, as the library's callers bring theirs.
 cudaError_t cudaGetDeviceCount(int* count) {
